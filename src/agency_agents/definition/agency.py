@@ -1,0 +1,290 @@
+"""What an agency is, as frozen data. Field names are the keys of the files.
+
+A run stores its Agency as JSON, so these classes are part of the store's format: add fields
+with defaults, and migrate anything else.
+"""
+
+from typing import Annotated, Any, ClassVar, Literal
+
+from msgspec import Meta, Struct, field
+
+from agency_agents.errors import Problem
+from agency_agents.values import Schema
+
+# The strings name the notation that `build.py` accepts for the field.
+Seconds = Annotated[float, "duration"]
+Rate = Annotated[tuple[int, float], "rate"]
+Fields = Annotated[Schema, "fields"]
+Shape = Annotated[Schema, "shape"]
+Count = Annotated[int, Meta(ge=0)]
+Positive = Annotated[int, Meta(ge=1)]
+Amount = Annotated[float, Meta(ge=0)]
+Effect = Literal["read", "idempotent", "write"]
+
+PERSON = "person"
+TIERS = ("default", "small", "strong")
+DEFAULT_COST_USD = 2.0
+MAX_EACH = 10_000
+TEXT: Schema = {
+    "type": "object",
+    "properties": {"text": {"type": "string"}},
+    "required": ["text"],
+    "additionalProperties": False,
+}
+
+
+class Place(Struct, frozen=True):
+    """Where something was written. `lines` maps "" and its keys (`reads`, `reads.0`) to lines."""
+
+    file: str = "agency.yaml"
+    lines: dict[str, int] = {}
+
+    def line(self, key: str = "") -> int:
+        while key and key not in self.lines:
+            key = key.rpartition(".")[0]
+        return self.lines.get(key, 0)
+
+    def problem(self, key: str, code: str, cause: str, fix: str, warning: bool = False) -> Problem:
+        return Problem(self.file, self.line(key), code, cause, fix, warning)
+
+    def of(self, key: str) -> str:
+        return f"{self.file}:{line}" if (line := self.line(key)) else self.file
+
+
+class Defined(Struct, frozen=True, kw_only=True):
+    shorthand: ClassVar[str] = ""
+    """The key that a bare value stands for: `review: editor` is `review: {by: editor}`."""
+    derived: ClassVar[tuple[str, ...]] = ()
+    """Fields that the loader fills in, and a file may not."""
+    at: Place = Place()
+
+
+class Budget(Defined, frozen=True, kw_only=True):
+    cost_usd: Amount | None = None
+    """None applies DEFAULT_COST_USD, and allows models of unknown price."""
+    tokens: Count = 1_000_000
+    model_calls: Count = 200
+    tool_calls: Count = 100_000
+    time: Seconds = 1800
+    """Working time: waiting for a person does not count."""
+
+
+class Limits(Defined, frozen=True, kw_only=True):
+    """Caps on one attempt at a task. None leaves it to the run's budget."""
+
+    turns: Positive = 10
+    """Model calls for one piece of work: a draft, a part or a revision."""
+    tool_calls: Count | None = None
+    tokens: Positive | None = None
+    time: Seconds | None = None
+    output_tokens: Positive = 4096
+    """For one reply."""
+
+
+class Price(Defined, frozen=True, kw_only=True):
+    """USD per million tokens."""
+
+    input: Amount
+    output: Amount
+    cached_input: Amount | None = None
+    cache_write: Amount | None = None
+
+
+class ModelSpec(Defined, frozen=True, kw_only=True):
+    shorthand = "use"
+    use: str
+    """`provider:name`."""
+    base_url: str | None = None
+    api_key_env: str | None = None
+    price: Price | None = None
+    window: Positive | None = None
+    """Tokens of prompt and reply together."""
+    timeout: Seconds | None = None
+    """For one request."""
+    rate_limit: Rate | None = None
+    profile: dict[str, Any] = {}
+    """Overrides for what the provider is known to accept."""
+
+
+class Decider(Defined, frozen=True, kw_only=True):
+    shorthand = "by"
+    by: str
+    """`person`, a role or a tool."""
+    when: str | None = None
+    reads: tuple[str, ...] = ()
+
+
+Deciders = Annotated[tuple[Decider, ...], "deciders"]
+
+
+class Review(Defined, frozen=True, kw_only=True):
+    shorthand = "by"
+    by: Deciders
+    when: str | None = None
+    reads: tuple[str, ...] = ()
+    revisions: Count = 2
+    may_reopen: tuple[str, ...] = ()
+
+
+class Check(Defined, frozen=True, kw_only=True):
+    keeps: list[str | int | float] | str | dict[Literal["pattern"], str] | None = None
+    forbids: list[str | int | float] | str | dict[Literal["pattern"], str] | None = None
+    assert_: str | None = field(default=None, name="assert")
+    call: str | None = None
+    message: str | None = None
+    """What the role is told when the check fails."""
+
+
+class Grant(Defined, frozen=True, kw_only=True):
+    shorthand = "tool"
+    tool: str
+    by: Deciders = (Decider(by=PERSON),)
+    time: Seconds = 600
+
+
+class Lease(Defined, frozen=True, kw_only=True):
+    shorthand = "resource"
+    resource: str
+    """A template over the call's arguments."""
+    wait: Seconds = 60
+
+
+class Tool(Defined, frozen=True, kw_only=True):
+    shorthand = "use"
+    derived = ("name", "options")
+    name: str = ""
+    use: str = ""
+    """A kind of tool, or a function in tools.py. It defaults to the tool's name."""
+    options: dict[str, Any] = {}
+    """The keys that only this kind of tool has."""
+    description: str = ""
+    input_schema: Shape | None = None
+    output_schema: Shape | None = None
+    effect: Effect | None = None
+    """None until the tool is described; then what its kind says, or `write`."""
+    approval: Deciders | None = None
+    pinned: dict[str, Any] = {}
+    """Arguments that the author sets, and a model neither sees nor changes."""
+    allowed_domains: tuple[str, ...] = ()
+    auth: str | dict[str, str] | None = None
+    rate_limit: Rate | None = None
+    timeout: Seconds = 60
+    max_bytes: Positive = 10_000_000
+    lease: Lease | None = None
+    fallback: str | None = None
+    trusted: bool = False
+    """Its results are not outside text."""
+    accepts_outside: tuple[str, ...] = ()
+    cache: bool = True
+    """False for a tool that is polled."""
+    cite: bool = True
+    """False where its results may not serve as evidence."""
+    grounded: bool = True
+    """False where its arguments need not relate to anything that the task has seen."""
+
+    @property
+    def writes(self) -> bool:
+        return self.effect != "read"
+
+
+class Role(Defined, frozen=True, kw_only=True):
+    derived = ("id", "instructions", "output_model")
+    id: str = ""
+    instructions: str = ""
+    name: str = ""
+    description: str = ""
+    model: str = "default"
+    temperature: Annotated[float, Meta(ge=0, le=2)] | None = None
+    autonomy: Literal["L0", "L1", "L2", "L3"] | None = None
+    tools: Annotated[tuple[str, ...], "names"] = ()
+    may_request: tuple[Grant, ...] = ()
+    routing: Literal["one-stage", "two-stage"] | None = None
+    never: tuple[str, ...] = ()
+    output: Fields = field(default_factory=lambda: TEXT)
+    output_model: str | None = None
+    """The pydantic model in tools.py that `output` came from; its validators run as a check."""
+    checks: tuple[Check, ...] = ()
+    limits: Limits = Limits()
+    expected_tokens: Positive | None = None
+
+    @property
+    def reachable_tools(self) -> tuple[str, ...]:
+        return (*self.tools, *(grant.tool for grant in self.may_request))
+
+
+class Repeat(Defined, frozen=True, kw_only=True):
+    until: str
+    at_most: Positive
+
+
+class Parts(Defined, frozen=True, kw_only=True):
+    field: str
+    """The list in the output that is written one element at a time."""
+    each: str
+    """The list whose elements the parts are written from."""
+
+
+class Undo(Defined, frozen=True, kw_only=True):
+    tool: str
+    with_: dict[str, Any] = field(default_factory=dict, name="with")
+
+
+class Verify(Undo, frozen=True, kw_only=True):
+    assert_: str = field(name="assert")
+    within: Seconds = 30
+
+
+class Deadline(Defined, frozen=True, kw_only=True):
+    shorthand = "after"
+    after: Seconds
+    default: Literal["skip", "abort", "answer"] = "skip"
+    text: str = ""
+
+
+class Step(Defined, frozen=True, kw_only=True):
+    derived = ("name",)
+    name: str = ""
+    role: str | None = None
+    tool: str | None = None
+    ask: str | None = None
+    goal: str = ""
+    acceptance: tuple[str, ...] = ()
+    with_: dict[str, Any] = field(default_factory=dict, name="with")
+    output: Fields | None = None
+    reads: tuple[str, ...] = ()
+    may_read: tuple[str, ...] = ()
+    after: tuple[str, ...] = ()
+    each: str | None = None
+    parts: Parts | None = None
+    when: str | None = None
+    repeat: Repeat | None = None
+    checks: tuple[Check, ...] = ()
+    review: Review | None = None
+    approval: Deciders | None = None
+    verify: Verify | None = None
+    undo: Undo | None = None
+    on_failure: Literal["ask", "skip", "fail"] = "ask"
+    deadline: Deadline | None = None
+
+
+class Agency(Defined, frozen=True, kw_only=True):
+    derived = ("folder", "roles", "files", "code")
+    name: str = ""
+    description: str = ""
+    folder: str = ""
+    input: Fields = {}
+    models: dict[str, tuple[ModelSpec, ...]] = {}
+    budget: Budget = Budget()
+    tools: dict[str, Tool] = {}
+    roles: dict[str, Role] = {}
+    flow: dict[str, Step] = {}
+    output: str | dict[str, str] | None = None
+    """None is the last step."""
+    files: dict[str, str] = {}
+    """The text of each `file:` that a step reads."""
+    code: str | None = None
+    """The digest of tools.py."""
+
+    def chain(self, role: Role) -> tuple[ModelSpec, ...]:
+        """A role's models, in fallback order."""
+        return self.models.get(role.model) or self.models["default"]

@@ -1,0 +1,211 @@
+"""Static checks on paths: each one exists, and has the type that its place needs."""
+
+import re
+from collections.abc import Iterator
+
+from agency_agents.definition import schemas
+from agency_agents.definition.agency import TEXT, Agency, Step, Tool, Undo
+from agency_agents.definition.expressions import DOTTED, FILE, STRING, ExpressionError
+from agency_agents.definition.schemas import PathError, schema_at, types_of
+from agency_agents.definition.uses import Use, root_of, templates, uses_of
+from agency_agents.errors import Problem, suggest
+from agency_agents.values import PATH, Schema, split_path
+
+_RUN: Schema = {"properties": {"id": {"type": "string"}, "date": {"type": "string"}}}
+_LITERAL = rf"{STRING}|-?\d+(?:\.\d+)?"
+_COMPARISON = re.compile(
+    rf"(?:^|\(|\b(?:and|or|not|if)\s)\s*({DOTTED}|{_LITERAL})\s*(==|!=|<=|>=|<|>)\s*"
+    rf"({DOTTED}|{_LITERAL})\s*(?=$|\)|(?:and|or|else)\b)"
+)
+
+
+def task_schema(agency: Agency, step: Step) -> Schema:
+    """What one task of a step delivers."""
+    if step.role in agency.roles:
+        return agency.roles[step.role].output
+    if step.tool in agency.tools:
+        return agency.tools[step.tool].output_schema or {}
+    return (step.output or TEXT) if step.ask else {}
+
+
+def _at_start(agency: Agency) -> dict[str, Schema]:
+    return {"input": agency.input or {"additionalProperties": False}, "run": _RUN}
+
+
+def option_problems(agency: Agency, tool: Tool, options: dict[str, object]) -> Iterator[Problem]:
+    """A tool's options are filled in once a run, so they see only `input` and `run`."""
+    for key, value in options.items():
+        for use in templates(tool.at, key, value):
+            yield from _Scope(_at_start(agency), f"tool '{tool.name}'").problems(use)
+
+
+def _workbench(agency: Agency) -> dict[str, Schema]:
+    shared = _at_start(agency)
+    for name, step in agency.flow.items():
+        one = schemas.inline(task_schema(agency, step))
+        shared[name] = {"type": "array", "items": one} if step.each else one
+    return shared
+
+
+def output_schema(agency: Agency) -> Schema:
+    """As far as it is known: `billing or tech` is either, and other expressions are anything."""
+    scope = _Scope(_workbench(agency), "")
+
+    def schema(expression: str) -> Schema:
+        return {"anyOf": [scope.schema(path) for path in expression.split(" or ")]}
+
+    wanted = agency.output or list(agency.flow)[-1]
+    if isinstance(wanted, str):
+        return schema(wanted)
+    return {"properties": {key: schema(expression) for key, expression in wanted.items()}}
+
+
+def path_problems(agency: Agency) -> Iterator[Problem]:
+    shared = _workbench(agency)
+    for step in agency.flow.values():
+        yield from _step_problems(agency, step, shared)
+    outputs = agency.output if isinstance(agency.output, dict) else {"": agency.output}
+    for key, text in outputs.items():
+        if text:
+            use = Use(agency.at, f"output.{key}".rstrip("."), text, "expression")
+            yield from _Scope(shared, "the output").problems(use)
+
+
+def _step_problems(agency: Agency, step: Step, shared: dict[str, Schema]) -> Iterator[Problem]:
+    who, own = f"step '{step.name}'", schemas.inline(task_schema(agency, step))
+    local = {"item": schemas.items_of(_Scope(shared, who).schema(step.each))} if step.each else {}
+    before = _Scope(shared, who, local)
+    for use in uses_of(agency, step):
+        if not use.sees_output:
+            yield from before.problems(use)
+            continue
+        made = own
+        if step.verify and use.at is step.verify.at and use.key == "assert":
+            verifier = agency.tools.get(step.verify.tool)
+            made = schemas.inline(verifier.output_schema or {}) if verifier else {}
+        yield from _Scope(shared, who, local | {"output": made, step.name: own}).problems(use)
+    for at, text in (
+        (step.at, step.each),
+        (step.parts and step.parts.at, step.parts and step.parts.each),
+    ):
+        if at and text and (kinds := types_of(before.schema(text))) and "array" not in kinds:
+            cause = f"{who} runs for each element of '{text}', which is {_a(kinds)}, not a list"
+            yield at.problem("each", "type-mismatch", cause, "name a field that is a list")
+    for call in (step, step.verify, step.undo):
+        if call and call.tool in agency.tools:
+            yield from _argument_problems(call, agency.tools[call.tool], before)
+
+
+def _argument_problems(call: Step | Undo, tool: Tool, scope: "_Scope") -> Iterator[Problem]:
+    schema = schemas.inline(tool.input_schema or {})
+    wanted = schemas.properties_of(schema)
+    for name in schema.get("required", ()):
+        if name not in call.with_ and name not in tool.pinned:
+            cause = f"{scope.who} calls '{tool.name}' without its argument '{name}'"
+            yield call.at.problem(
+                "with", "missing-argument", cause, f"add `{name}: …` under `with`"
+            )
+    for name, value in call.with_.items():
+        key = f"with.{name}"
+        if name in tool.pinned:
+            cause = f"'{name}' is pinned on tool '{tool.name}'"
+            yield call.at.problem(key, "pinned-argument", cause, "remove it from one of the two")
+        elif name not in wanted and schema.get("additionalProperties") is False:
+            cause = f"tool '{tool.name}' has no argument '{name}'"
+            yield call.at.problem(
+                key, "unknown-argument", cause, suggest(name, wanted, "arguments")
+            )
+        elif (
+            (want := types_of(wanted.get(name, {})))
+            and (got := scope.types(value))
+            and not want & got
+        ):
+            cause = f"'{name}' of tool '{tool.name}' takes {_a(want)}, but is given {_a(got)}"
+            yield call.at.problem(key, "type-mismatch", cause, f"pass {_a(want)}")
+
+
+def _a(kinds: set[str]) -> str:
+    words = {"array": "a list", "object": "a mapping", "string": "text"}
+    return " or ".join(words.get(kind, f"a {kind}") for kind in sorted(kinds))
+
+
+class _Scope:
+    """The schema of each name that a path may start with."""
+
+    def __init__(
+        self, shared: dict[str, Schema], who: str, local: dict[str, Schema] | None = None
+    ) -> None:
+        self.shared, self.local, self.who = shared, local or {}, who
+
+    def resolve(self, path: str) -> Schema:
+        root = root_of(path)
+        return schema_at(
+            self.local[root] if root in self.local else self.shared[root], split_path(path)[1:]
+        )
+
+    def schema(self, text: str) -> Schema:
+        """The schema of an expression, where it is just a valid path."""
+        try:
+            return self.resolve(text.strip()) if PATH.fullmatch(text.strip()) else {}
+        except (KeyError, PathError):
+            return {}
+
+    def types(self, value: object) -> set[str]:
+        if isinstance(value, str) and (lone := re.fullmatch(r"\s*\{\{([^{}]*)\}\}\s*", value)):
+            return types_of(self.schema(lone[1]))
+        return {schemas.type_of(value)} - {"null"}
+
+    def problems(self, use: Use) -> Iterator[Problem]:
+        try:
+            paths = use.paths()
+        except ExpressionError as error:
+            yield use.at.problem(use.key, error.code, f"in '{use.text}', {error.cause}", error.fix)
+            return
+        for path in paths:
+            if not path.startswith(FILE) and (fault := self.path_fault(path)):
+                yield use.at.problem(use.key, *fault)
+        for left, operator, right in (
+            _COMPARISON.findall(use.text) if use.form == "expression" else ()
+        ):
+            if fault := self.comparison_fault(left, operator, right):
+                yield use.at.problem(use.key, *fault)
+
+    def path_fault(self, path: str) -> tuple[str, str, str] | None:
+        root, uses = root_of(path), f"{self.who} uses '{path}'"
+        if not PATH.fullmatch(path):
+            fix = "write one path per entry, without braces: [brief, input.request]"
+            return "bad-path", f"{uses}, which is not a path", fix
+        try:
+            self.resolve(path)
+        except PathError as error:
+            return "unknown-field", f"{uses}, but {error.args[0]}", error.args[1]
+        except KeyError:
+            fix = suggest(root, [*self.shared, *self.local], "names here")
+            if root == "item":
+                fix = "add `each` to the step"
+            elif root in schemas.properties_of(self.shared["input"]):
+                fix = f"write 'input.{path}'"
+            return "unknown-step", f"{uses}, but nothing here is named '{root}'", fix
+        return None
+
+    def comparison_fault(self, left: str, operator: str, right: str) -> tuple[str, str, str] | None:
+        """MiniJinja compares mixed types without complaint: "0.9" > 3 is true."""
+        a, b = (
+            {"enum": [_literal(side)]} if re.fullmatch(_LITERAL, side) else self.schema(side)
+            for side in (left, right)
+        )
+        cause = f"{self.who} compares {left} with {right}"
+        if types_of(a) and types_of(b) and not types_of(a) & types_of(b):
+            cause += f": {_a(types_of(a))} with {_a(types_of(b))}"
+            return "type-mismatch", cause, "compare values of the same type"
+        disjoint = "enum" in a and "enum" in b and not any(v in b["enum"] for v in a["enum"])
+        if operator in ("==", "!=") and disjoint:
+            fix = suggest(
+                right.strip("'\""), map(str, max(a["enum"], b["enum"], key=len)), "values"
+            )
+            return "type-mismatch", f"{cause}, which can never be equal", fix
+        return None
+
+
+def _literal(text: str) -> object:
+    return text[1:-1] if text[0] in "'\"" else float(text)

@@ -1,0 +1,144 @@
+"""Every place where a step uses a path: the source of both its dependencies and their checks."""
+
+from collections.abc import Iterator
+from typing import Any, Literal, NamedTuple
+
+from agency_agents.definition import expressions
+from agency_agents.definition.agency import Agency, Check, Decider, Place, Step
+from agency_agents.definition.expressions import FILE, ExpressionError
+from agency_agents.values import split_path
+
+
+class Use(NamedTuple):
+    at: Place
+    key: str
+    text: str
+    form: Literal["path", "expression", "template"]
+    sees_output: bool = False
+    """`output`, and the step's own name, mean what the step has just made."""
+
+    def paths(self) -> tuple[str, ...]:
+        if self.form == "template":
+            return expressions.paths_in_template(self.text)
+        return (self.text,) if self.form == "path" else expressions.paths_in(self.text)
+
+    def roots(self) -> list[str]:
+        try:
+            return [root_of(path) for path in self.paths()]
+        except ExpressionError:  # `check` reports it
+            return []
+
+
+def root_of(path: str) -> str:
+    return path if path.startswith(FILE) else str((*split_path(path), "")[0])
+
+
+def uses_of(agency: Agency, step: Step) -> Iterator[Use]:
+    at = step.at
+    for key in ("reads", "may_read", "after"):
+        yield from _paths(at, key, getattr(step, key))
+    yield from _expression(at, "each", step.each)
+    yield from _expression(at, "when", step.when)
+    for key in ("goal", "ask", "acceptance"):
+        yield from templates(
+            at, key, list(step.acceptance) if key == "acceptance" else getattr(step, key)
+        )
+    for name, value in step.with_.items():
+        yield from templates(at, f"with.{name}", value)
+    if step.parts:
+        yield from _expression(step.parts.at, "each", step.parts.each)
+    if step.repeat:
+        yield from _expression(step.repeat.at, "until", step.repeat.until, True)
+    yield from _uses_after_work(agency, step)
+
+
+def _uses_after_work(agency: Agency, step: Step) -> Iterator[Use]:
+    for check in checks_of(agency, step):
+        yield from _expression(check.at, "assert", check.assert_, True)
+        for key, wanted in (("keeps", check.keeps), ("forbids", check.forbids)):
+            yield from _expression(check.at, key, wanted if isinstance(wanted, str) else None)
+    for decider in deciders_of(agency, step):
+        yield from _paths(decider.at, "reads", decider.reads)
+        yield from _expression(decider.at, "when", decider.when, True)
+    if step.review:
+        yield from _paths(step.review.at, "reads", step.review.reads)
+        yield from _expression(step.review.at, "when", step.review.when, True)
+    for call in (step.verify, step.undo):
+        if call:
+            yield from templates(call.at, "with", call.with_, True)
+    if step.verify:
+        yield from _expression(step.verify.at, "assert", step.verify.assert_, True)
+
+
+def _paths(at: Place, key: str, paths: tuple[str, ...]) -> Iterator[Use]:
+    return (Use(at, f"{key}.{index}", path, "path") for index, path in enumerate(paths))
+
+
+def _expression(at: Place, key: str, text: str | None, sees_output: bool = False) -> list[Use]:
+    return [Use(at, key, text, "expression", sees_output)] if text else []
+
+
+def templates(at: Place, key: str, value: Any, sees_output: bool = False) -> Iterator[Use]:
+    return (Use(at, key, text, "template", sees_output) for text in expressions.templates_in(value))
+
+
+def checks_of(agency: Agency, step: Step) -> tuple[Check, ...]:
+    role = agency.roles.get(step.role or "")
+    return (*(role.checks if role else ()), *step.checks)
+
+
+def tools_of(agency: Agency, step: Step) -> list[str]:
+    """The tools that the step's own work can call, fallbacks included."""
+    role = agency.roles.get(step.role or "")
+    names = [*(role.reachable_tools if role else ()), *([step.tool] if step.tool else ())]
+    for name in names:
+        fallback = agency.tools[name].fallback if name in agency.tools else None
+        if fallback and fallback not in names:
+            names.append(fallback)
+    return [name for name in names if name in agency.tools]
+
+
+def approvers_of(agency: Agency, step: Step, name: str) -> tuple[Decider, ...]:
+    """Who must approve a call of this tool in this step."""
+    tool = agency.tools[name]
+    if step.approval is not None and (tool.writes or step.tool == name):
+        return step.approval
+    if tool.approval is not None:
+        return tool.approval
+    # The author fixes where a `notify` step sends to; a role could send anything, at any time.
+    harmless = not tool.writes or (tool.use == "notify" and step.tool is not None)
+    return () if harmless else (Decider(by="person"),)
+
+
+def deciders_of(agency: Agency, step: Step) -> list[Decider]:
+    role = agency.roles.get(step.role or "")
+    return [
+        *(step.review.by if step.review else ()),
+        *(d for name in tools_of(agency, step) for d in approvers_of(agency, step, name)),
+        *(d for grant in (role.may_request if role else ()) for d in grant.by),
+    ]
+
+
+class Dependencies(NamedTuple):
+    all: tuple[str, ...]
+    """The steps that must have ended first."""
+    required: tuple[str, ...]
+    """Those whose being skipped skips this step too."""
+    paths: tuple[str, ...]
+    """What it uses of them, and of the input."""
+
+
+def dependencies(agency: Agency, step: Step) -> Dependencies:
+    found: dict[str, None] = {}
+    used: dict[str, None] = {}
+    for use in uses_of(agency, step):
+        for root, path in zip(use.roots(), use.paths() if use.roots() else (), strict=True):
+            if use.sees_output and root in (step.name, "output"):
+                continue
+            if root in agency.flow:
+                found[root] = None
+            if not use.key.startswith("after."):
+                used[path] = None
+    optional = {root_of(path) for path in step.may_read} - {root_of(path) for path in step.reads}
+    required = {root_of(path) for path in used} - optional
+    return Dependencies(tuple(found), tuple(r for r in found if r in required), tuple(used))

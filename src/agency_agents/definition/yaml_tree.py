@@ -1,0 +1,144 @@
+"""YAML text as a tree of plain values that remember their lines."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from ruamel.yaml import YAML, nodes
+from ruamel.yaml.error import YAMLError
+
+from agency_agents.definition.agency import Place
+from agency_agents.errors import DefinitionError, Problem
+
+MAX_FILE_BYTES = 1_000_000
+MAX_NODES = 200_000
+MAX_DEPTH = 50
+
+
+@dataclass(slots=True)
+class Node:
+    value: Any
+    file: str
+    line: int
+    children: dict[str, "Node"] = field(default_factory=dict)
+    """By key, or by index as text."""
+
+    @classmethod
+    def of(cls, value: Any, file: str, line: int = 0) -> "Node":
+        """A tree for a value that was not written in YAML."""
+        pairs = enumerate(value) if isinstance(value, list | tuple) else ()
+        items = value.items() if isinstance(value, dict) else pairs
+        children = {str(key): cls.of(part, file, line) for key, part in items}
+        return cls(list(value) if isinstance(value, tuple) else value, file, line, children)
+
+    def with_children(self, children: dict[str, "Node"]) -> "Node":
+        """A mapping at this place."""
+        return Node(
+            {key: node.value for key, node in children.items()}, self.file, self.line, children
+        )
+
+    def problem(self, code: str, cause: str, fix: str) -> Problem:
+        return Problem(self.file, self.line, code, cause, fix)
+
+    def place(self) -> Place:
+        lines = {"": self.line}
+        for key, child in self.children.items():
+            lines[key] = child.line
+            lines |= {
+                f"{key}.{k}": n.line for k, n in child.children.items() if n.line != child.line
+            }
+        return Place(self.file, lines)
+
+
+def read_text(path: Path, name: str, limit: int = MAX_FILE_BYTES) -> str:
+    """A file of the agency, as text."""
+    line = 0
+    try:
+        if path.stat().st_size <= limit:
+            return path.read_text("utf-8-sig")
+        code, cause = "too-large", f"the file is over the limit of {limit:,} bytes"
+        fix = "shorten it; long documents belong in a folder that knowledge.search reads"
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        code, cause, fix = "encoding", "the file is not UTF-8", "save it with the UTF-8 encoding"
+    except OSError as error:
+        code, cause, fix = "unreadable", f"cannot read it: {error.strerror}", f"check {path}"
+    raise DefinitionError([Problem(name, line, code, cause, fix)])
+
+
+def parse(text: str, file: str, first_line: int = 1) -> Node:
+    yaml = YAML(typ="safe", pure=True)
+    try:
+        root = yaml.compose(text)
+        return _Walk(yaml, file, first_line).node(root, 0) if root else Node(None, file, first_line)
+    except YAMLError as error:
+        mark = getattr(error, "problem_mark", None)
+        line = mark.line if mark else text.count("\n", 0, getattr(error, "position", 0))
+        said = getattr(error, "problem", None) or str(error).splitlines()[0]
+        cause = f"this is not valid YAML: {said}"
+        problem = Problem(file, line + first_line, "yaml", cause, _syntax_fix(text, line))
+    except RecursionError:
+        problem = Problem(file, first_line, "too-deep", _TOO_DEEP, "flatten it")
+    raise DefinitionError([problem])
+
+
+_TOO_DEEP = f"values are nested more than {MAX_DEPTH} deep"
+
+
+def _syntax_fix(text: str, line: int) -> str:
+    nearby = "\n".join(text.split("\n")[max(line - 1, 0) : line + 1])
+    if "\t" in nearby:
+        return "indent with spaces, not tabs"
+    if odd := next((char for char in "：，\u3000\u00a0“”" if char in nearby), None):
+        return f"{odd!r} is not YAML punctuation: use the plain ASCII colon, comma, quote and space"
+    return "check the indentation and brackets, and quote text that has ': ', '[', '{' or '#' in it"
+
+
+class _Walk:
+    """Expands aliases as it goes, so it counts nodes: ten lines can stand for a billion."""
+
+    def __init__(self, yaml: YAML, file: str, first_line: int) -> None:
+        self.construct, self.file, self.first_line = yaml.constructor, file, first_line
+        self.count = 0
+
+    def refuse(self, at: nodes.Node, code: str, cause: str, fix: str) -> DefinitionError:
+        line = at.start_mark.line + self.first_line
+        return DefinitionError([Problem(self.file, line, code, cause, fix)])
+
+    def node(self, raw: nodes.Node, depth: int) -> Node:
+        self.count += 1
+        if self.count > MAX_NODES:
+            cause = f"with its aliases expanded, the file has over {MAX_NODES:,} values"
+            raise self.refuse(raw, "too-large", cause, "use fewer aliases")
+        if depth > MAX_DEPTH:
+            raise self.refuse(raw, "too-deep", _TOO_DEEP, "flatten it")
+        here = Node(None, self.file, raw.start_mark.line + self.first_line)
+        if isinstance(raw, nodes.MappingNode):
+            return here.with_children(self.mapping(raw, depth))
+        if isinstance(raw, nodes.SequenceNode):
+            here.children = {str(i): self.node(part, depth + 1) for i, part in enumerate(raw.value)}
+            here.value = [child.value for child in here.children.values()]
+        elif str(raw.tag).endswith((":int", ":float", ":bool", ":null")):
+            here.value = self.construct.construct_object(raw)
+        else:  # dates stay text
+            here.value = raw.value
+        return here
+
+    def mapping(self, raw: nodes.MappingNode, depth: int) -> dict[str, Node]:
+        merged: dict[str, Node] = {}
+        own: dict[str, Node] = {}
+        for key, value in raw.value:
+            if not isinstance(key, nodes.ScalarNode):
+                cause = "a value that starts with {{ is read as a mapping"
+                raise self.refuse(key, "yaml", cause, 'put it in quotes: "{{ … }}"')
+            if key.value in own:
+                cause = f"'{key.value}' is already set on line {own[key.value].line}"
+                raise self.refuse(key, "duplicate-key", cause, "remove or rename one of them")
+            child = self.node(value, depth + 1)
+            child.line = key.start_mark.line + self.first_line
+            if str(key.tag).endswith(":merge"):
+                for base in child.children.values() if isinstance(child.value, list) else [child]:
+                    merged = base.children | merged
+            else:
+                own[key.value] = child
+        return merged | own
