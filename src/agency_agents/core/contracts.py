@@ -1,0 +1,135 @@
+"""Contracts: what a role's reply must fit, and how a reply is read.
+
+A reply is the deliverable itself, plus two keys with which a role can give up or ask instead.
+"""
+
+import re
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import msgspec
+
+from agency_agents.definition import schemas
+from agency_agents.values import Schema
+
+STATUS, NOTE, VALUE = "_status", "_note", "value"
+GIVE_UP, ASK = "give_up", "ask"
+_ESCAPES: dict[str, Schema] = {
+    STATUS: {"type": "string", "enum": ["done", GIVE_UP, ASK]},
+    NOTE: {"type": "string"},
+}
+_FENCE = re.compile(r"```[a-zA-Z]*\s*(.*?)\s*```", re.DOTALL)
+
+
+class Violation(Exception):
+    """A reply that breaks its contract. The message is for the model."""
+
+
+@dataclass(frozen=True, slots=True)
+class Delivery:
+    value: Any
+    status: str = "done"
+    note: str = ""
+    """The reason for giving up, or the question. With a question, `value` is the best guess."""
+    repairs: tuple[str, ...] = ()
+
+
+class Contract:
+    def __init__(self, schema: Schema) -> None:
+        self.schema = schema
+        self.shape = schemas.inline(schema)
+        """The schema without $refs, for walking and decoding. Only `schema` validates."""
+        self.cites = schemas.cites(self.shape)
+        self.wrapped = self.shape.get("type") != "object" or "properties" not in self.shape
+        """Providers take only objects, so anything else travels under VALUE."""
+        self._validator = schemas.validator(schema)
+        self._fields = schemas.properties_of(self.shape)
+
+    def violations(self, value: Any) -> list[str]:
+        return schemas.violations(self._validator, value)
+
+    @cached_property
+    def body(self) -> Schema:
+        """The deliverable as an object."""
+        return closed({VALUE: self.shape}) if self.wrapped else self.shape
+
+    @cached_property
+    def envelope(self) -> Schema:
+        """The schema of a reply. It is the same in every run, so providers can cache it."""
+        return self.body | {
+            "properties": _ESCAPES | self.body["properties"],
+            "required": [*_ESCAPES, *self.body.get("required", ())],
+        }
+
+    def read(self, text: str) -> Delivery:
+        value, repairs = self._parse(text.strip())
+        status, note = "done", ""
+        if isinstance(value, dict) and (STATUS in value or NOTE in value):
+            status, note = value.pop(STATUS, status), str(value.pop(NOTE, "") or "")
+            if self.wrapped:
+                value = value.get(VALUE)
+        elif (
+            self.wrapped
+            and isinstance(value, dict)
+            and [*value] == [VALUE]
+            and self.violations(value)
+        ):
+            value = value[VALUE]
+        if status == GIVE_UP:
+            return Delivery(None, GIVE_UP, note or "it gave no reason")
+        if self.violations(value):
+            value = _tidy(value, self.shape, repairs)
+            if faults := self.violations(value):
+                raise Violation("; ".join(faults))
+        if status == ASK and not note:
+            raise Violation(f"{NOTE}: put your question here")
+        return Delivery(
+            value, ASK if status == ASK else "done", note, tuple(dict.fromkeys(repairs))
+        )
+
+    def _parse(self, text: str) -> tuple[Any, list[str]]:
+        fenced = _FENCE.fullmatch(text)
+        try:
+            return msgspec.json.decode(fenced[1] if fenced else text), [
+                "removed a code fence"
+            ] * bool(fenced)
+        except (msgspec.DecodeError, RecursionError) as error:
+            if (
+                [*self._fields] == ["text"]
+                and text
+                and not (fenced[1] if fenced else text).startswith("{")
+            ):
+                return {"text": text}, ["took plain text as the `text` field"]
+            raise Violation(
+                f"it is not one JSON value ({error})" if text else "it is empty"
+            ) from None
+
+
+def closed(properties: dict[str, Schema]) -> Schema:
+    """An object with exactly these fields."""
+    return {
+        "type": "object",
+        "properties": properties,
+        "required": list(properties),
+        "additionalProperties": False,
+    }
+
+
+def _tidy(value: Any, schema: Schema, repairs: list[str]) -> Any:
+    """The repairs that lose nothing. A value is never guessed."""
+    if isinstance(value, list):
+        return [_tidy(part, schemas.items_of(schema), repairs) for part in value]
+    if isinstance(value, dict):
+        fields, required = schemas.properties_of(schema), schema.get("required", ())
+        # A strict decoder must write every field, and writes null for one that it leaves out.
+        unset = {k for k in fields if k not in required and value.get(k, 0) is None}
+        repairs += ["dropped null from an optional field"] * bool(unset)
+        return {k: _tidy(v, fields.get(k, {}), repairs) for k, v in value.items() if k not in unset}
+    choices = [c for branch in schemas.branches(schema) for c in branch.get("enum", ())]
+    if isinstance(value, str) and value not in choices:
+        same = [c for c in choices if isinstance(c, str) and c.casefold() == value.casefold()]
+        if len(same) == 1:
+            repairs.append("corrected the letter case of a choice")
+            return same[0]
+    return value

@@ -1,0 +1,89 @@
+"""What one task can see of the workbench: what its step names, at the versions it began with."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from agency_agents.core.sources import Source
+from agency_agents.core.state import RunState
+from agency_agents.definition.agency import MAX_EACH, Step
+from agency_agents.definition.expressions import FILE, ExpressionError, evaluate
+from agency_agents.definition.uses import Dependencies, root_of
+from agency_agents.values import all_text
+
+
+def start_scope(state: RunState) -> dict[str, Any]:
+    return {"input": state.input, "run": {"id": state.id, "date": state.start.date}}
+
+
+class Reading:
+    def __init__(
+        self, state: RunState, step: Step, needs: Dependencies, versions: Mapping[str, int]
+    ) -> None:
+        self._state, self._step, self._needs = state, step, needs
+        self.versions = dict(versions)
+        self._artifacts = {name: state.artifact(name, v) for name, v in versions.items()}
+        self.scope = start_scope(state) | {name: a.value for name, a in self._artifacts.items()}
+        """For the author's expressions. A model is shown only `values(paths)`."""
+
+    def advance(self, step: str, version: int) -> None:
+        """Read a newer version of a step from now on."""
+        self.versions[step] = version
+        artifact = self._artifacts[step] = self._state.artifact(step, version)
+        self.scope[step] = artifact.value
+
+    @property
+    def skipped(self) -> str | None:
+        return next(
+            (
+                f"'{name}' was skipped: {why}"
+                for name in self._needs.required
+                if (why := self._artifacts[name].skipped)
+            ),
+            None,
+        )
+
+    @property
+    def outside(self) -> bool:
+        roots = {root_of(path) for path in self._needs.paths}
+        return any(artifact.outside for name, artifact in self._artifacts.items() if name in roots)
+
+    def elements(self, expression: str) -> list[Any]:
+        found = evaluate(expression, self.scope)
+        if not isinstance(found, list):
+            raise ExpressionError("not-a-list", f"'{expression}' is not a list")
+        if len(found) > MAX_EACH:
+            cause = f"'{expression}' has {len(found):,} elements, over the limit of {MAX_EACH:,}"
+            raise ExpressionError("too-wide", cause + "; split the work into several runs")
+        return found
+
+    def values(self, paths: Iterable[str]) -> dict[str, Any]:
+        files = self._state.agency.files
+        return {p: files[p] if p.startswith(FILE) else evaluate(p, self.scope) for p in paths}
+
+    def shown(self) -> dict[str, Any]:
+        """What the step's role is given. The item comes last, so that its tasks share a prefix."""
+        paths = [*self._step.reads, *self._step.may_read]
+        if "item" in self.scope and not any(root_of(path) == "item" for path in paths):
+            paths.append("item")
+        return self.values(paths)
+
+    def fingerprint(self) -> dict[str, Any]:
+        """Everything that the task's result can depend on, bar the rest of its `each` list."""
+        paths = [
+            path
+            for path in self._needs.paths
+            if path != self._step.each or path in self._step.reads
+        ]
+        return self.values(paths) | {"item": self.scope.get("item")}
+
+    def sources_behind(self, shown: Any) -> list[Source]:
+        """The sources that reach a task through these values."""
+        roots = {root_of(path) for path in self._needs.paths}
+        ids = [id for name, a in self._artifacts.items() if name in roots for id in a.sources]
+        text = all_text(shown) if ids else ""
+        lines = set(text.split("\n"))
+        return [
+            source
+            for source in map(self._state.sources.__getitem__, ids)
+            if source.address in lines or source.sentences_in(text)
+        ]

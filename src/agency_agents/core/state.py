@@ -1,0 +1,260 @@
+"""A run's state: the fold of its journal, and nothing else."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any
+
+import msgspec
+
+from agency_agents.core import events as ev
+from agency_agents.core.sources import Source, sources_in
+from agency_agents.core.usage import NOTHING, Usage
+from agency_agents.definition.agency import Agency
+
+FINISHED = frozenset({"done", "skipped", "failed"})
+_WORKING = frozenset({"running", "reviewing", "revising", "blocked"}) | FINISHED
+NEXT: dict[str, frozenset[str]] = {
+    "created": frozenset({"running"}),
+    "ready": frozenset({"running"}),
+    "running": _WORKING,
+    "reviewing": _WORKING,
+    "revising": _WORKING,
+    "blocked": frozenset({"ready"}),
+    **dict.fromkeys(FINISHED, frozenset()),
+}
+
+
+@dataclass(slots=True)
+class Task:
+    card: ev.TaskCreated
+    read: dict[str, int]
+    state: ev.TaskState = "created"
+    reason: str = ""
+    code: str = ""
+    """What kind of failure the reason is."""
+    output: Any = None
+    sources: tuple[str, ...] = ()
+    outside: bool = False
+    usage: Usage = NOTHING
+    started: float | None = None
+    ended: float | None = None
+
+    @property
+    def id(self) -> str:
+        return self.card.task
+
+
+@dataclass(slots=True, frozen=True)
+class Artifact:
+    version: int
+    value: Any
+    tasks: tuple[Task, ...]
+    each: bool
+    at: float
+    skipped: str | None
+    """The reason, where the whole step was skipped."""
+    sources: tuple[str, ...]
+    outside: bool
+
+
+@dataclass(slots=True)
+class Progress:
+    """How far a step has got."""
+
+    round: ev.StepStarted
+    rounds: int = 0
+    open: bool = True
+    unfinished: set[str] = field(default_factory=set)
+    versions: list[Artifact] = field(default_factory=list)
+
+
+@dataclass(slots=True)
+class Call:
+    started: ev.CallStarted
+    notes_seen: int
+    ended: ev.CallEnded | None = None
+    in_flight: bool = True
+    sources: tuple[str, ...] = ()
+
+    @property
+    def result(self) -> Any:
+        return self.ended.result.value if self.ended and self.ended.result else None
+
+    @property
+    def seconds(self) -> float:
+        return self.ended.at - self.started.at if self.ended else 0
+
+
+class RunState:
+    def __init__(self, id: str, start: ev.RunStarted) -> None:
+        self.id, self.start = id, start
+        agency = start.agency.value
+        self.agency = agency if isinstance(agency, Agency) else msgspec.convert(agency, Agency)
+        self.input: dict[str, Any] = start.input.value
+        self.budget = self.agency.budget
+        self.move = ev.RunMoved("running", at=start.at)
+        self.steps: dict[str, Progress] = {}
+        self.tasks: dict[str, Task] = {}
+        self.calls: dict[str, Call] = {}
+        self.decisions: dict[str, ev.Decided] = {}
+        self.moves: set[str] = set()
+        self.questions: dict[str, ev.Question] = {}
+        self.answers: dict[str, ev.Answered] = {}
+        self.notes: list[ev.NoteAdded] = []
+        self.sources: dict[str, Source] = {}
+        self.cache: dict[str, str] = {}
+        """By request hash: the key of a read whose result is still good."""
+        self.writes: dict[str, list[str]] = {}
+        """By request hash: the key of each time that it was tried."""
+        self.spent = self.reserved = NOTHING
+        self.worked = 0.0
+        """Seconds, up to the last event."""
+        self.last_at = start.at
+        self._reading: set[str] = set()
+
+    @classmethod
+    def fold(cls, id: str, events: Iterable[ev.AnyEvent]) -> "RunState":
+        start, *rest = events
+        assert isinstance(start, ev.RunStarted)
+        state = cls(id, start)
+        for event in rest:
+            state.apply(event)
+        return state
+
+    @property
+    def status(self) -> ev.Status:
+        return self.move.status
+
+    def artifact(self, step: str, version: int | None = None) -> Artifact:
+        return self.steps[step].versions[-1 if version is None else version - 1]
+
+    def open_questions(self) -> list[ev.Question]:
+        if self.status in ("succeeded", "failed"):
+            return []
+        return [question for id, question in self.questions.items() if id not in self.answers]
+
+    def apply(self, event: ev.AnyEvent) -> None:
+        resumed = isinstance(event, ev.RunMoved) and event.status == "running"
+        if self.status == "running" and not resumed:
+            self.worked += max(event.at - self.last_at, 0)
+        self.last_at = event.at
+        _APPLY[type(event)](self, event)
+
+    def _run_moved(self, event: ev.RunMoved) -> None:
+        self.move = event
+        for call in self.calls.values():
+            if call.in_flight:  # lost in a crash or a stop: it stays charged
+                self._settle(call, call.started.reserved)
+
+    def _budget_changed(self, event: ev.BudgetChanged) -> None:
+        self.budget = event.budget
+
+    def _step_started(self, event: ev.StepStarted) -> None:
+        progress = self.steps.setdefault(event.step, Progress(event))
+        progress.round, progress.open = event, True
+        progress.rounds += 1
+        progress.unfinished = {id for id in event.tasks if id not in self.tasks}
+        if progress.rounds > 1:
+            self._clear_cache()
+
+    def _step_ended(self, event: ev.StepEnded) -> None:
+        progress = self.steps[event.step]
+        if event.added:
+            last = progress.versions[-1]
+            tasks, each = (*last.tasks, self.tasks[event.added]), last.each
+        else:
+            tasks, each = tuple(self.tasks[id] for id in progress.round.tasks), progress.round.each
+            progress.open = False
+        value = [task.output for task in tasks] if each else tasks[-1].output
+        skipped = tasks[-1].reason if not each and tasks[-1].state == "skipped" else None
+        sources = tuple(dict.fromkeys(id for task in tasks for id in task.sources))
+        outside = any(task.outside for task in tasks)
+        version = len(progress.versions) + 1
+        progress.versions.append(
+            Artifact(version, value, tasks, each, event.at, skipped, sources, outside)
+        )
+
+    def _task_created(self, event: ev.TaskCreated) -> None:
+        self.tasks[event.task] = Task(event, self.steps[event.step].round.read)
+
+    def _task_moved(self, event: ev.TaskMoved) -> None:
+        task = self.tasks[event.task]
+        if event.state not in NEXT[task.state]:
+            raise ValueError(f"task '{task.id}' cannot go from {task.state} to {event.state}")
+        task.state, task.reason, task.started = event.state, event.reason, task.started or event.at
+        if event.key:
+            self.moves.add(event.key)
+        if event.state in FINISHED:
+            task.output = event.output.value if event.output else None
+            task.sources, task.outside, task.ended = event.sources, event.outside, event.at
+            task.read, task.code = task.read | event.read, event.code
+            self.steps[task.card.step].unfinished.discard(task.id)
+
+    def _call_started(self, event: ev.CallStarted) -> None:
+        self.calls[event.key] = Call(event, len(self.notes))
+        self.reserved += event.reserved
+        if event.kind == "read":
+            self._reading.add(event.key)
+        elif event.kind in ("write", "idempotent"):
+            self.writes.setdefault(event.hash, []).append(event.key)
+            self._clear_cache()
+
+    def _call_ended(self, event: ev.CallEnded) -> None:
+        call = self.calls[event.key]
+        call.ended, started = event, call.started
+        self._settle(call, event.usage)
+        if started.kind == "model":
+            return
+        if started.kind != "read":
+            self._clear_cache()
+        elif not event.fault and event.key in self._reading:
+            self.cache.setdefault(started.hash, event.key)
+        if (
+            not event.fault
+            and self.agency.tools[started.target].cite
+            and started.instead != "shadow"
+        ):
+            found = sources_in(call.result, started.target, started.input.value, event.at)
+            call.sources = tuple(self.sources.setdefault(s.id, s).id for s in found)
+
+    def _settle(self, call: Call, usage: Usage) -> None:
+        if call.in_flight:
+            self.reserved -= call.started.reserved
+            self.spent += usage
+            self.tasks[call.started.task].usage += usage
+        call.in_flight = False
+
+    def _clear_cache(self) -> None:
+        self.cache.clear()
+        self._reading.clear()  # a read already under way may have seen the old world
+
+    def _asked(self, event: ev.Asked) -> None:
+        question = msgspec.convert(msgspec.to_builtins(event.question.value), ev.Question)
+        self.questions[question.id] = question
+
+    def _answered(self, event: ev.Answered) -> None:
+        self.answers.setdefault(event.question, event)
+
+    def _note_added(self, event: ev.NoteAdded) -> None:
+        self.notes.append(event)
+
+    def _decided(self, event: ev.Decided) -> None:
+        self.decisions[event.key] = event
+        if event.kind in ("reopen", "repeat", "retry"):
+            self._clear_cache()
+
+
+_APPLY: dict[type, Any] = {
+    ev.RunMoved: RunState._run_moved,
+    ev.BudgetChanged: RunState._budget_changed,
+    ev.StepStarted: RunState._step_started,
+    ev.StepEnded: RunState._step_ended,
+    ev.TaskCreated: RunState._task_created,
+    ev.TaskMoved: RunState._task_moved,
+    ev.CallStarted: RunState._call_started,
+    ev.CallEnded: RunState._call_ended,
+    ev.Asked: RunState._asked,
+    ev.Answered: RunState._answered,
+    ev.NoteAdded: RunState._note_added,
+    ev.Decided: RunState._decided,
+}
