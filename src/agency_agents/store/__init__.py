@@ -1,0 +1,1 @@
+"""The store: journals, and the little that processes share beside them."""

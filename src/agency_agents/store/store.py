@@ -1,0 +1,202 @@
+"""Runs in the database: appending to a journal, reading it back, and reaching its owner.
+
+A run has one writer. Every append names the owner and the sequence number that it expects, so
+a frozen process that wakes after its run has moved on cannot append. The `status` column and
+the `questions` table are indexes, written in the same transaction as the events behind them.
+"""
+
+import os
+import secrets
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from agency_agents.core import events as ev
+from agency_agents.core.state import RunState
+from agency_agents.errors import StoreError, UsageError
+from agency_agents.store import codec
+from agency_agents.store.database import Database
+
+
+@dataclass(eq=False)
+class Tail:
+    """The end of a journal that this process owns, and what is waiting to be added to it."""
+
+    run: str
+    seq: int = 0
+    hash: bytes = b""
+    name: str | None = None
+    """For a new run: a name that no other run may have."""
+    events: list[ev.AnyEvent] = field(default_factory=list)
+    signals: list[str] = field(default_factory=list)
+    """The ids of the signals that those events take in."""
+    release: bool = False
+    """Give the run up with this append. It stays True only if no signal was waiting."""
+
+
+class Store:
+    def __init__(self, location: str | Path | None = None) -> None:
+        self.folder = _folder(location)
+        self.db = Database(self.folder)
+
+    @staticmethod
+    def exists() -> bool:
+        return _folder(None).exists()
+
+    def close(self) -> None:
+        self.db.close()
+
+    def append(self, tails: Sequence[Tail]) -> list[Tail]:
+        """Write every tail's events in one commit. Returns the tails that have lost their run."""
+        payloads: dict[bytes, bytes] = {}
+        rows, owner = {}, self.db.owner
+        with self.db.transaction():
+            for tail in tails:
+                if self._advance(tail, owner):
+                    data = codec.encode(tail.events, payloads)
+                    rows[tail] = (tail.run, tail.seq + 1, data, codec.chain(tail.hash, data))
+                    self._index(tail)
+            self.db.change_many("INSERT INTO entries VALUES (?, ?, ?, ?)", [*rows.values()])
+            self.db.change_many(
+                "INSERT INTO payloads VALUES (?, ?) ON CONFLICT DO NOTHING", [*payloads.items()]
+            )
+        for tail, (_, tail.seq, _, tail.hash) in rows.items():
+            tail.events, tail.signals = [], []
+        return [tail for tail in tails if tail not in rows]
+
+    def _advance(self, tail: Tail, owner: str) -> bool:
+        if tail.seq:
+            sql = "UPDATE runs SET seq = seq + 1 WHERE id = ? AND owner = ? AND seq = ?"
+            return self.db.change(sql, tail.run, owner, tail.seq) == 1
+        start = tail.events[0]
+        assert isinstance(start, ev.RunStarted)
+        sql = "INSERT INTO runs VALUES (?, ?, 'running', ?, ?, 1, ?) ON CONFLICT DO NOTHING"
+        return (
+            self.db.change(sql, tail.run, start.agency.value.name, start.at, owner, tail.name) == 1
+        )
+
+    def _index(self, tail: Tail) -> None:
+        change = self.db.change
+        for event in tail.events:
+            if isinstance(event, ev.Asked):
+                question = event.question.value
+                data = msgspec.json.encode(question)
+                change(
+                    "INSERT INTO questions VALUES (?, ?, ?, ?)",
+                    question.id,
+                    tail.run,
+                    event.at,
+                    data,
+                )
+            elif isinstance(event, ev.Answered):
+                change("DELETE FROM questions WHERE id = ?", event.question)
+            elif isinstance(event, ev.RunMoved):
+                change("UPDATE runs SET status = ? WHERE id = ?", event.status, tail.run)
+                if event.status in ("succeeded", "failed"):
+                    change("DELETE FROM questions WHERE run = ?", tail.run)
+                    change("DELETE FROM signals WHERE run = ?", tail.run)
+        for id in tail.signals:
+            change("DELETE FROM signals WHERE id = ?", id)
+        if tail.release:
+            sql = """UPDATE runs SET owner = NULL
+                WHERE id = ? AND NOT EXISTS (SELECT 1 FROM signals WHERE run = ?)"""
+            tail.release = change(sql, tail.run, tail.run) == 1
+
+    def claim(self, run: str, force: bool = False) -> Tail | None:
+        """Become a run's owner. None while a live process has it, unless forced."""
+        with self.db.transaction():
+            if self.is_owned(run) and not force:
+                return None
+            self.db.change("UPDATE runs SET owner = ? WHERE id = ?", self.db.owner, run)
+            sql = "SELECT seq, hash FROM entries WHERE run = ? ORDER BY seq DESC LIMIT 1"
+            return Tail(run, *self.db.query(sql, run)[0])
+
+    def abandon(self, run: str) -> None:
+        with self.db.transaction():
+            self.db.change(
+                "UPDATE runs SET owner = NULL WHERE id = ? AND owner = ?", run, self.db.owner
+            )
+
+    def is_owned(self, run: str) -> bool:
+        return self.db.is_alive(self._row("owner", run))
+
+    def status(self, run: str) -> ev.Status:
+        status: ev.Status = self._row("status", run)
+        return status
+
+    def _row(self, column: str, run: str) -> Any:
+        if rows := self.db.query(f"SELECT {column} FROM runs WHERE id = ?", run):
+            return rows[0][0]
+        cause = f"there is no run '{run}' in {self.folder}"
+        raise UsageError("unknown-run", cause, "list them with `agency runs`, or set AGENCY_STORE")
+
+    def events(self, run: str) -> list[ev.AnyEvent]:
+        self._row("id", run)
+        rows = self.db.query("SELECT events FROM entries WHERE run = ? ORDER BY seq", run)
+        return codec.decode([data for (data,) in rows], self._payload)
+
+    def _payload(self, hash: bytes) -> bytes:
+        for (value,) in self.db.query("SELECT value FROM payloads WHERE hash = ?", hash):
+            return bytes(value)
+        raise StoreError(
+            "damaged-store", f"a payload is missing from {self.folder}", "restore a backup"
+        )
+
+    def state(self, run: str) -> RunState:
+        return RunState.fold(run, self.events(run))
+
+    def runs(self, limit: int) -> list[str]:
+        """The newest first."""
+        return [
+            id
+            for (id,) in self.db.query("SELECT id FROM runs ORDER BY started DESC LIMIT ?", limit)
+        ]
+
+    def run_named(self, name: str) -> str | None:
+        return next(
+            (id for (id,) in self.db.query("SELECT id FROM runs WHERE name = ?", name)), None
+        )
+
+    def inbox(self) -> list[ev.Question]:
+        rows = self.db.query("SELECT question FROM questions ORDER BY asked, id")
+        return [msgspec.json.decode(data, type=ev.Question) for (data,) in rows]
+
+    def question(self, id: str) -> ev.Question:
+        for (data,) in self.db.query("SELECT question FROM questions WHERE id = ?", id):
+            return msgspec.json.decode(data, type=ev.Question)
+        raise _not_open(id)
+
+    def send(self, run: str, signal: ev.Signal) -> None:
+        """Leave an event for the run's owner to journal. The first answer to a question wins."""
+        with self.db.transaction():
+            answers = isinstance(signal, ev.Answered) and signal.question
+            if answers and not self.db.change("DELETE FROM questions WHERE id = ?", answers):
+                raise _not_open(answers)
+            row = (secrets.token_hex(8), run, time.time(), msgspec.json.encode(signal))
+            self.db.change("INSERT INTO signals VALUES (?, ?, ?, ?)", *row)
+
+    def signals(self) -> list[tuple[str, str, ev.AnyEvent]]:
+        """The id, run and event of each signal for a run that this process owns."""
+        sql = """SELECT s.id, run, event FROM signals s CROSS JOIN runs r
+            WHERE r.id = run AND owner = ? ORDER BY sent"""
+        rows = self.db.query(sql, self.db.owner)
+        return [
+            (id, run, codec.decode([b"[%s]" % data], self._payload)[0]) for id, run, data in rows
+        ]
+
+
+def _not_open(id: str) -> UsageError:
+    cause = f"question '{id}' is not open: it has been answered, or never existed"
+    return UsageError("unknown-question", cause, "list the open ones with `agency inbox`")
+
+
+def _folder(location: str | Path | None) -> Path:
+    location = location or os.environ.get("AGENCY_STORE") or ".agency"
+    if "://" in str(location):
+        cause = "this release keeps its store in a folder, not at a URL"
+        raise UsageError("bad-store", cause, "set AGENCY_STORE to a folder")
+    return Path(location).expanduser().resolve()
