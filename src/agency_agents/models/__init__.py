@@ -1,0 +1,22 @@
+"""Models: one interface, and a module for each provider, imported only when it is used."""
+
+from importlib import import_module
+
+from agency_agents.definition.agency import ModelSpec
+from agency_agents.errors import UsageError, suggest
+from agency_agents.models.base import Model
+
+EMBEDDED = ModelSpec(use="local:")
+"""What runs when no model is configured. A key in the environment is never a reason to spend."""
+PROVIDERS = {"openai": "openai:OpenAIModel", "local": "local:LocalModel"}
+
+
+def open_model(spec: ModelSpec) -> Model:
+    """Cheap, and makes no connection."""
+    provider, colon, name = spec.use.partition(":")
+    if not colon or provider not in PROVIDERS:
+        fix = "write provider:name; " + suggest(provider, PROVIDERS, "providers")
+        raise UsageError("unknown-provider", f"'{spec.use}' does not name a provider", fix)
+    module, _, cls = PROVIDERS[provider].partition(":")
+    model: Model = getattr(import_module(f"{__name__}.{module}"), cls)(spec, name)
+    return model

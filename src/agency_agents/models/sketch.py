@@ -1,0 +1,34 @@
+"""A schema as a one-line example, which a small model reads better than JSON Schema."""
+
+from typing import Any
+
+from agency_agents.definition.schemas import EVIDENCE
+from agency_agents.values import dumps, shorten
+
+_MAX_CHOICES = 12
+
+
+def sketch(schema: Any) -> str:
+    if not isinstance(schema, dict):
+        return "<anything>"
+    if EVIDENCE in schema:
+        return (
+            '"<a sentence copied from the source>"'
+            if schema[EVIDENCE] == "quote"
+            else '"<its source>"'
+        )
+    if "const" in schema or "enum" in schema:
+        values = schema.get("enum") or [schema.get("const")]
+        return " | ".join(shorten(dumps(value), 40) for value in values[:_MAX_CHOICES])
+    if forms := schema.get("anyOf") or schema.get("oneOf"):
+        return " or ".join(dict.fromkeys(map(sketch, forms)))
+    if "properties" in schema:
+        return (
+            "{"
+            + ", ".join(f"{dumps(k)}: {sketch(v)}" for k, v in schema["properties"].items())
+            + "}"
+        )
+    if schema.get("type") == "array":
+        return f"[{sketch(schema['items'])}, ...]" if "items" in schema else "[]"
+    hint = f"<{shorten(schema.get('description') or str(schema.get('type', 'anything')), 120)}>"
+    return f'"{hint}"' if schema.get("type") == "string" else hint

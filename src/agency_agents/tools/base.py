@@ -1,0 +1,78 @@
+"""What the runtime needs from a kind of tool."""
+
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, ClassVar, Generic, TypeVar
+
+from agency_agents.definition.agency import Defined, Effect, Tool
+from agency_agents.values import Schema
+
+Options = TypeVar("Options", bound=Defined)
+
+
+@dataclass(frozen=True)
+class Signature:
+    """What a kind says of a tool. Whatever the author wrote for the tool wins."""
+
+    description: str
+    input_schema: Schema
+    output_schema: Schema | None = None
+    effect: Effect = "write"
+    accepts_outside: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Setting:
+    """Where a tool lives."""
+
+    folder: Path
+    """The agency's folder: relative paths start here."""
+    store: Path
+    """A folder for what can be rebuilt, such as an index."""
+    functions: Mapping[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Caller:
+    """What the gate knows of one call."""
+
+    tool: Tool
+    """For a server of many tools, this is named `server.tool`."""
+    operation: str
+    """An id that is the same for every retry of this call: an idempotency key."""
+    has_seen: Callable[[str], bool] | None = None
+    """Whether text occurs in the input or a tool result. None when no model chose the arguments."""
+
+
+class Kind(ABC, Generic[Options]):
+    """One configured tool, shared by every run with the same options."""
+
+    options_class: ClassVar[type[Defined]] = Defined
+    """The keys that this kind adds to a tool."""
+    own_templates: ClassVar[tuple[str, ...]] = ()
+    """Options that it fills in from each call's arguments. The rest see `input` and `run`."""
+
+    def __init__(self, tool: Tool, options: Options, setting: Setting) -> None:
+        self.tool, self.options, self.setting = tool, options, setting
+
+    def check(self) -> None:
+        """Raise SetupError for a missing extra or setting, and UsageError for a wrong option."""
+
+    def secrets(self) -> list[str]:
+        """Values that must never reach the journal or a prompt."""
+        auth = self.tool.auth
+        return [os.environ.get((auth.get("env") if isinstance(auth, dict) else auth) or "", "")]
+
+    @abstractmethod
+    async def describe(self) -> Signature | dict[str, Signature]:
+        """A server of many tools gives one for each. Options may still hold `{{ input.… }}`."""
+
+    @abstractmethod
+    async def call(self, arguments: dict[str, Any], caller: Caller) -> Any:
+        """One call with valid arguments, and no retry. Returns JSON or raises CallError."""
+
+    async def close(self) -> None:
+        """Release connections and processes."""

@@ -1,0 +1,110 @@
+"""A Python function as a tool. Its annotations and docstring are the schema."""
+
+import copy
+import inspect
+from collections.abc import Callable
+from functools import cached_property, partial
+from typing import Any, get_type_hints
+
+import pydantic
+from pydantic_core import to_jsonable_python
+
+from agency_agents.definition.agency import Defined
+from agency_agents.errors import CallError, UsageError, suggest
+from agency_agents.threads import in_thread
+from agency_agents.tools import KINDS
+from agency_agents.tools.base import Caller, Kind, Signature
+from agency_agents.values import Schema
+
+KEY = "idempotency_key"
+"""A parameter of this name is filled in by the gate, with the same value on every retry."""
+_OWN_MISTAKES = (ValueError, LookupError, TypeError, AttributeError, ArithmeticError, NameError)
+
+
+class Function(Kind[Defined]):
+    @property
+    def _function(self) -> Callable[..., Any]:
+        function: Callable[..., Any] = self.setting.functions[self.tool.use]
+        return function
+
+    @cached_property
+    def _parameters(self) -> type[pydantic.BaseModel]:
+        hints = get_type_hints(self._function, include_extras=True)
+        # Aliases, because a parameter may have a name that pydantic keeps for itself.
+        fields: dict[str, Any] = {
+            f"p{n}": (
+                hints.get(p.name, Any),
+                pydantic.Field(... if p.default is p.empty else p.default, alias=p.name),
+            )
+            for n, p in enumerate(inspect.signature(self._function).parameters.values())
+            if p.name != KEY and p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)
+        }
+        return pydantic.create_model("Arguments", __config__={"extra": "forbid"}, **fields)
+
+    def check(self) -> None:
+        if not callable(self.setting.functions.get(self.tool.use)):
+            marked = [n for n, f in self.setting.functions.items() if hasattr(f, "tool_settings")]
+            cause = f"'{self.tool.use}' is neither a kind of tool nor a function in tools.py"
+            raise UsageError(
+                "unknown-tool",
+                cause,
+                suggest(self.tool.use, [*KINDS, *marked], "kinds and functions"),
+            )
+
+    async def describe(self) -> Signature:
+        try:
+            returns = get_type_hints(self._function, include_extras=True).get("return", Any)
+            output = pydantic.TypeAdapter(returns).json_schema(mode="serialization")
+            arguments = self._parameters.model_json_schema()
+        except (pydantic.PydanticUserError, NameError, TypeError) as error:
+            cause = (
+                f"the annotations of '{self.tool.use}' give no schema: {str(error).splitlines()[0]}"
+            )
+            raise UsageError(
+                "bad-schema", cause, "use JSON types, dataclasses or pydantic models"
+            ) from None
+        return Signature(inspect.getdoc(self._function) or "", _untitled(arguments), output or None)
+
+    async def call(self, arguments: dict[str, Any], caller: Caller) -> Any:
+        try:
+            given = self._parameters.model_validate(copy.deepcopy(arguments))
+        except pydantic.ValidationError as error:
+            faults = "; ".join(
+                f"{'.'.join(map(str, e['loc']))}: {e['msg']}" for e in error.errors()
+            )
+            raise CallError("arguments", faults, unsent=True) from None
+        values = {
+            str(f.alias): getattr(given, name) for name, f in self._parameters.model_fields.items()
+        }
+        if KEY in inspect.signature(self._function).parameters:
+            values[KEY] = caller.operation
+        try:
+            return to_jsonable_python(
+                await run_function(self._function, **values), inf_nan_mode="null"
+            )
+        except CallError:
+            raise
+        except Exception as error:
+            lost = isinstance(error, TimeoutError | ConnectionError)
+            transient = not isinstance(error, _OWN_MISTAKES)
+            raise CallError(
+                "tool-error", f"{type(error).__name__}: {error}", transient=transient, unknown=lost
+            ) from error
+
+
+async def run_function(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """Call the user's code, sync or async, without blocking other tasks."""
+    work = partial(function, *args, **kwargs)
+    result = work() if inspect.iscoroutinefunction(function) else await in_thread(work)
+    return await result if inspect.isawaitable(result) else result
+
+
+def _untitled(schema: Schema) -> Schema:
+    """Pydantic titles everything after its name, which only costs tokens."""
+    properties = {
+        name: {key: value for key, value in field.items() if key != "title"}
+        for name, field in schema["properties"].items()
+    }
+    return {key: value for key, value in schema.items() if key != "title"} | {
+        "properties": properties
+    }
