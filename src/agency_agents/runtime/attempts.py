@@ -1,0 +1,119 @@
+"""A task's life: attempts, one after another, until one delivers or nobody wants another."""
+
+from collections.abc import Awaitable, Callable
+from itertools import count
+from typing import Any
+
+from agency_agents.core import events as ev
+from agency_agents.core.answers import WORDS
+from agency_agents.core.reading import Reading
+from agency_agents.core.state import FINISHED, Task
+from agency_agents.definition.expressions import ExpressionError
+from agency_agents.runtime.job import ALWAYS, Attempt, Job
+from agency_agents.runtime.run import Failure, Run, Skipped, Waiting
+from agency_agents.values import pretty
+
+Work = Callable[[Job], Awaitable[Any]]
+
+
+async def perform(run: Run, task: Task, work: Work, on_failure: str) -> None:
+    """Take a task to its end. Raises Waiting or Halted when it cannot get there yet."""
+    add = run.journal.add
+    if task.state in FINISHED:
+        return
+    if task.state == "blocked":
+        add(ev.TaskMoved(task.id, "ready"))
+    if task.state in ("created", "ready"):
+        add(ev.TaskMoved(task.id, "running"))
+    try:
+        output, attempt = await _attempts(run, task, work, on_failure)
+    except Waiting as waiting:
+        add(ev.TaskMoved(task.id, "blocked", str(waiting).partition("\n")[0]))
+        raise
+    except Skipped as skipped:
+        add(ev.TaskMoved(task.id, "skipped", str(skipped)))
+    except Failure as failure:
+        add(ev.TaskMoved(task.id, "failed", failure.cause, code=failure.code))
+    else:
+        newer = {step: v for step, v in attempt.reading.versions.items() if v != task.read[step]}
+        add(
+            ev.TaskMoved(
+                task.id,
+                "done",
+                output=ev.Payload(output),
+                sources=attempt.cited,
+                outside=attempt.outside,
+                read=newer,
+            )
+        )
+
+
+async def subtask(job: Job, to: str, work: Work, step: str = "", goal: str = "") -> Task:
+    """A task done on behalf of another, such as a review. Its id is the key where it began."""
+    run = job.run
+    if job.key not in run.state.tasks:
+        run.journal.add(ev.TaskCreated(job.key, step or job.step.name, to, job.task.id, goal))
+    task = run.state.tasks[job.key]
+    await perform(run, task, work, run.agency.flow[step].on_failure if step else "fail")
+    return task
+
+
+async def _attempts(run: Run, task: Task, work: Work, on_failure: str) -> tuple[Any, Attempt]:
+    step = run.agency.flow[task.card.step]
+    role = run.agency.roles.get(task.card.to) if task.card.parent or step.role else None
+    chain = run.agency.chain(role) if role else (None,)
+    tools = role.tools if role else (task.card.to,)
+    model, retried = 0, False
+    amendments: tuple[str, ...] = ()
+    history: list[str] = []
+    for n in count(1):
+        reading = Reading(run.state, step, run.program.needs[step.name], task.read)
+        held = dict.fromkeys(tools, ALWAYS)
+        attempt = Attempt(reading, role, chain[model], held, reading.outside, amendments, retried)
+        job = Job(run, task, step, attempt, task.id if n == 1 else f"{task.id}/attempt-{n}")
+        if (ended := job.recall("failure")) is None:
+            try:
+                return await work(job), attempt
+            except (Failure, ExpressionError) as error:
+                ended = _record_failure(job, error)
+        failure = Failure(cause=ended.text, **ended.data["failure"])
+        history.append(f"{n}. {failure.cause}")
+        if failure.code == "diverged":
+            continue
+        if failure.fallback and (following := chain[model + 1 : model + 2]):
+            job.record(
+                "fallback", f"{failure.cause}; used {getattr(following[0], 'use', '')} instead"
+            )
+            model, retried = model + 1, False
+            continue
+        answer = _last_resort(job, failure, on_failure, history)
+        if answer.choice == "accept":
+            attempt.cited, attempt.outside = tuple(ended.data["cited"]), ended.data["outside"]
+            return failure.partial, attempt
+        job.record("retry", f"{answer.by} chose to {answer.choice}")
+        model, retried = 0, True
+        amendments += (answer.value,) if answer.choice == "amend" else ()
+    raise AssertionError
+
+
+def _record_failure(job: Job, error: Failure | ExpressionError) -> ev.Decided:
+    failure = error if isinstance(error, Failure) else Failure(error.code, error.cause)
+    facts = {"code": failure.code, "fallback": failure.fallback, "partial": failure.partial}
+    data = {"failure": facts, "cited": job.attempt.cited, "outside": job.attempt.outside}
+    return job.record("failure", failure.cause, data)
+
+
+def _last_resort(job: Job, failure: Failure, on_failure: str, history: list[str]) -> ev.Answered:
+    if on_failure == "skip":
+        job.record("gap", f"skipped after it failed: {failure.cause}")
+        raise Skipped(f"it failed: {failure.cause}")
+    if on_failure == "fail":
+        raise failure
+    text = f"'{job.task.id}' ({job.task.card.to}) failed: {failure.cause}"
+    choices = ("retry", *(["amend"] if job.attempt.role else []), "skip", "abort")
+    if history[1:]:
+        text += "\nAttempts so far:\n" + "\n".join(history[-5:])
+    if failure.partial is not None:
+        text += f"\nIts last output:\n{pretty(failure.partial)}"
+        choices = (*choices, "accept")
+    return job.ask("failure", text, choices, takes={"amend": WORDS}, needs_value=("amend",))

@@ -1,0 +1,94 @@
+"""A place in one attempt at a task.
+
+A task is straight-line code that may be run any number of times. Each call, question and decision
+has a key that says what it is, such as `draft/revision-1/turn-2`; when the journal already has
+an outcome for the key, that outcome is used. So a second pass takes the same path as the first.
+"""
+
+import time
+from dataclasses import dataclass, field
+from typing import Any
+
+from agency_agents.core import events as ev
+from agency_agents.core.reading import Reading
+from agency_agents.core.sources import Source
+from agency_agents.core.state import Task
+from agency_agents.core.usage import NOTHING, Usage
+from agency_agents.definition.agency import ModelSpec, Role, Step
+from agency_agents.runtime.run import Run, Skipped
+from agency_agents.values import plain
+
+ALWAYS = float("inf")
+
+
+@dataclass(slots=True)
+class Attempt:
+    """What one try at a task has been given, and what it has used."""
+
+    reading: Reading
+    role: Role | None
+    model: ModelSpec | None
+    tools: dict[str, float]
+    """What it may call, and until when."""
+    outside: bool
+    amendments: tuple[str, ...] = ()
+    retried: bool = False
+    """A person saw the last attempt fail and asked for this one."""
+    sources: dict[str, Source] = field(default_factory=dict)
+    """Every source that has reached it."""
+    cited: tuple[str, ...] = ()
+    """The sources that go on with its output."""
+    usage: Usage = NOTHING
+    seconds: float = 0
+
+    def receive(self, sources: list[Source]) -> None:
+        self.sources |= {source.id: source for source in sources}
+
+
+@dataclass(slots=True)
+class Job:
+    run: Run
+    task: Task
+    step: Step
+    attempt: Attempt
+    key: str
+
+    def at(self, name: str) -> "Job":
+        return Job(self.run, self.task, self.step, self.attempt, f"{self.key}/{name}")
+
+    def move(self, state: ev.TaskState) -> None:
+        if self.key not in self.run.state.moves:
+            self.run.journal.add(ev.TaskMoved(self.task.id, state, key=self.key))
+
+    def recall(self, kind: str) -> ev.Decided | None:
+        return self.run.state.decisions.get(f"{self.key}/{kind}")
+
+    def record(self, kind: str, text: str = "", data: Any = None) -> ev.Decided:
+        """Journal a decision, or return the one made here on an earlier pass."""
+        if (decision := self.recall(kind)) is None:
+            decision = ev.Decided(f"{self.key}/{kind}", self.task.id, kind, text, plain(data))
+            self.run.journal.add(decision)
+        return decision
+
+    def now(self) -> float:
+        return float(self.record("clock", data=time.time()).data)
+
+    def ask(self, kind: str, text: str, choices: tuple[str, ...], **more: Any) -> ev.Answered:
+        """Ask a person. `skip` and `abort` mean the same everywhere, and are acted on here."""
+        deadline = self.step.deadline
+        if deadline and kind != "outcome":  # whether a write happened has no safe default
+            leaving = (deadline.default, "skip", "reject")
+            if choice := next((c for c in leaving if c in choices), None):
+                more |= {
+                    "deadline": time.time() + deadline.after,
+                    "default": (choice, deadline.text),
+                }
+        answer = self.run.ask(f"{self.key}/{kind}", kind, text, choices, task=self.task.id, **more)
+        said = f"{answer.by} chose to {answer.choice} it" + (
+            f": {answer.value}" if answer.value else ""
+        )
+        if answer.choice == "skip":
+            raise Skipped(said)
+        if answer.choice == "abort":
+            raise self.run.halt("failed", "aborted", f"at '{self.task.id}', {said}. {text}")
+        return answer

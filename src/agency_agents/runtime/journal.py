@@ -1,0 +1,92 @@
+"""Writing a journal. An event changes the state at once and reaches the disk a moment later.
+
+Nothing leaves the process until `commit` has returned, so the state may run ahead of the disk
+without anyone seeing it. All the runs in a process share commits.
+"""
+
+import asyncio
+import time
+from collections.abc import Callable
+
+from agency_agents.core import events as ev
+from agency_agents.core.state import RunState
+from agency_agents.errors import StoreError
+from agency_agents.store.store import Store, Tail
+
+Listener = Callable[[RunState, ev.AnyEvent], None]
+_LINGER_SECONDS = 0.002
+"""How long an outcome may wait for the next intent to share its commit."""
+
+
+class Journal:
+    def __init__(
+        self, state: RunState, tail: Tail, commits: "Commits", listener: Listener | None
+    ) -> None:
+        self.state, self.tail = state, tail
+        self._commits, self._listener = commits, listener
+        self._waiters: list[asyncio.Future[None]] = []
+        self.error: Exception | None = None
+        self.on_error: Callable[[Exception], None] = lambda error: None
+
+    def add(self, event: ev.AnyEvent) -> None:
+        if self.error:
+            raise self.error
+        event.at = time.time()
+        self.state.apply(event)
+        self.tail.events.append(event)
+        self._commits.expect(self)
+        if self._listener:
+            self._listener(self.state, event)
+
+    async def commit(self) -> None:
+        if self.tail.events and not self.error:
+            self._waiters.append(waiter := asyncio.get_running_loop().create_future())
+            self._commits.expect(self, urgent=True)
+            await waiter
+        if self.error:
+            raise self.error
+
+    def settle(self, error: Exception | None) -> None:
+        waiters, self._waiters, self.error = self._waiters, [], error
+        for waiter in waiters:
+            if not waiter.done():
+                waiter.set_result(None)
+        if error:
+            self.on_error(error)
+
+
+class Commits:
+    """Group commit, on the event loop: the slower the disk, the more each commit carries."""
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._journals: dict[Journal, None] = {}
+        self._due: asyncio.Handle | None = None
+        self._urgent = False
+
+    def expect(self, journal: Journal, urgent: bool = False) -> None:
+        self._journals[journal] = None
+        if self._due is None or (urgent and not self._urgent):
+            if self._due:
+                self._due.cancel()
+            loop, self._urgent = asyncio.get_running_loop(), urgent
+            self._due = (
+                loop.call_soon(self.flush)
+                if urgent
+                else loop.call_later(_LINGER_SECONDS, self.flush)
+            )
+
+    def flush(self) -> None:
+        if self._due:
+            self._due.cancel()
+        journals, self._journals, self._due = self._journals, {}, None
+        errors: dict[Tail, Exception] = {}
+        try:
+            for tail in (
+                self._store.append([journal.tail for journal in journals]) if journals else ()
+            ):
+                errors[tail] = StoreError("taken", f"another process has taken run {tail.run}")
+        except Exception as error:
+            errors = {journal.tail: error for journal in journals}
+        for journal in journals:
+            journal.settle(errors.get(journal.tail))

@@ -1,0 +1,162 @@
+"""Review: a verdict, then revisions of the places that it lists, and in the end a person."""
+
+from collections.abc import Mapping, Sequence
+from functools import partial
+from itertools import count
+from typing import Any
+
+from msgspec.structs import replace
+
+from agency_agents.core import detectors, prompts, verdicts
+from agency_agents.core import events as ev
+from agency_agents.core.answers import WORDS
+from agency_agents.definition.agency import Review
+from agency_agents.definition.expressions import evaluate
+from agency_agents.runtime import writing
+from agency_agents.runtime.approvals import read_decision
+from agency_agents.runtime.attempts import Work, subtask
+from agency_agents.runtime.conversation import Assignment
+from agency_agents.runtime.deciding import Proposal, Ruling, by_person, decide
+from agency_agents.runtime.job import Job
+from agency_agents.runtime.run import Failure, Skipped
+from agency_agents.runtime.vetting import output_scope, vet
+from agency_agents.values import dumps, pretty
+
+
+async def reviewed(job: Job, review: Review, output: Any, reopened_work: Work) -> Any:
+    if review.when and not evaluate(review.when, output_scope(job, output)):
+        return output
+    reviewers = [replace(decider, reads=(*review.reads, *decider.reads)) for decider in review.by]
+    draft = _Draft(job, review, output)
+    rounds: list[str] = []
+    versions = [dumps(output)]
+    for n in count(1):
+        here = job.at(f"review-{n}")
+        here.move("reviewing")
+        ruling = await decide(here, reviewers, draft)
+        rounds.append(f"Round {n}, {ruling.by}: {ruling.reason}")
+        out_of_revisions = n > review.revisions or detectors.all_alike(versions)
+        if not (ruling.agreed or ruling.by_person) and (
+            out_of_revisions or not (job.step.role and ruling.changes)
+        ):
+            summary = f"It was rejected {n} time{'s' * (n > 1)}:\n" + "\n".join(rounds)
+            ruling = await by_person(here, draft, here.record("escalation", summary).text)
+        if ruling.agreed:
+            return draft.value
+        if not ruling.changes:
+            raise Skipped(f"{ruling.by} rejected it" + f": {ruling.reason}" * bool(ruling.reason))
+        here = job.at(f"revision-{n}")
+        here.move("revising")
+        material = await _reopen(here, ruling.changes, reopened_work)
+        draft.value = await writing.revise(here, draft.value, ruling.changes, material)
+        versions.append(dumps(draft.value))
+    raise AssertionError
+
+
+async def _reopen(job: Job, changes: Sequence[Mapping[str, Any]], work: Work) -> dict[str, Any]:
+    """One more task of an earlier step for each change that asks for it."""
+    run, attempt, material = job.run, job.attempt, {}
+    for n, change in enumerate(changes, 1):
+        if not (step := change.get("reopen")):
+            continue
+        here = job.at(f"reopen-{n}")
+        if here.key not in run.state.tasks:
+            _watch_for_thrash(here)
+        here.record("reopen", f"reopened '{step}': {change['fix']}")
+        task = await subtask(here, str(run.agency.flow[step].role), work, step, change["fix"])
+        if task.state == "failed":
+            raise Failure(task.code, f"reopening '{step}' failed: {task.reason}")
+        if task.state == "skipped":
+            continue
+        if not here.recall("version"):
+            run.journal.add(ev.StepEnded(step, added=task.id))
+        attempt.reading.advance(
+            step, here.record("version", data=run.state.artifact(step).version).data
+        )
+        attempt.outside |= task.outside
+        material[f"new_material_{n}"] = task.output
+    return material
+
+
+def _watch_for_thrash(job: Job) -> None:
+    state = job.run.state
+    accepted = [
+        t.ended or 0 for t in state.tasks.values() if t.state == "done" and not t.card.parent
+    ]
+    asked = [a.at for id, a in state.answers.items() if state.questions[id].kind == "thrash"]
+    since = max(accepted + asked, default=0)
+    started = sum(d.kind == "reopen" and d.at > since for d in state.decisions.values())
+    if started >= detectors.THRASH_TASKS or job.recall("thrash"):
+        text = f"{detectors.THRASH_TASKS} tasks were reopened, with nothing newly accepted. Go on?"
+        job.ask("thrash", job.record("thrash", text).text, ("continue", "skip", "abort"))
+
+
+def reopened_item(job: Job) -> Any:
+    """A reopened task of an `each` step has no element, so what is asked for stands in."""
+    elements = job.attempt.reading.elements(job.step.each or "")
+    return job.task.card.goal if all(isinstance(element, str) for element in elements) else None
+
+
+class _Draft(Proposal):
+    def __init__(self, job: Job, review: Review, value: Any) -> None:
+        self.value, self._job, self._may_reopen = value, job, review.may_reopen
+        self._contract = job.run.program.outputs[job.step.name]
+        self._verdict = verdicts.verdict_contract(review.may_reopen)
+
+    def _faults(self, verdict: Any) -> list[str]:
+        return list(
+            verdicts.verdict_faults(verdict, self.value, self._contract.shape, self._may_reopen)
+        )
+
+    def for_role(self, shown: dict[str, Any]) -> Assignment:
+        async def vet_verdict(job: Job, verdict: Any) -> tuple[Any, list[str]]:
+            return verdict, self._faults(verdict)
+
+        card = writing.card(self._job)
+        goal = (
+            f"{prompts.REVIEW} Its author's task was: {card.goal}" if card.goal else prompts.REVIEW
+        )
+        choices = partial(
+            verdicts.verdict_choices, self.value, self._contract.shape, self._may_reopen
+        )
+        return Assignment(
+            shown | {"work": self.value},
+            goal,
+            self._verdict,
+            vet_verdict,
+            card.acceptance,
+            choices=choices,
+        )
+
+    def for_tool(self) -> dict[str, Any]:
+        return {"step": self._job.step.name, "output": self.value}
+
+    def read(self, by: str, output: Any) -> Ruling | str:
+        if self._verdict.violations(output) or self._faults(output):
+            return read_decision(by, output)  # a tool may simply approve or reject
+        changes = "; ".join(f"{change['where']}: {change['fix']}" for change in output["changes"])
+        return Ruling(
+            output["verdict"] == "pass",
+            by,
+            f"score {output['score']}. {changes}".strip(),
+            output["changes"],
+        )
+
+    def ask(self, job: Job, why: str) -> ev.Answered:
+        text = "\n".join(
+            filter(None, (f"Review the output of '{job.task.id}'.", why, pretty(self.value)))
+        )
+        choices = ("accept", *(["revise"] if job.step.role else []), "reject")
+        takes = {"accept": self._contract.schema, "revise": WORDS}
+        return job.ask(
+            "review", text, choices, takes=takes, needs_value=("revise",), proposal=self.value
+        )
+
+    async def edit(self, job: Job, value: Any) -> list[str]:
+        cited = job.attempt.cited
+        value, problems = await vet(job, value)
+        if problems:
+            job.attempt.cited = cited
+        else:
+            self.value = value
+        return problems

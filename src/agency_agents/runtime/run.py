@@ -1,0 +1,109 @@
+"""A run that this process owns, and the ways in which its tasks end early."""
+
+import asyncio
+from collections import defaultdict
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from agency_agents.core import events as ev
+from agency_agents.core.reading import start_scope
+from agency_agents.definition.agency import ModelSpec, Tool
+from agency_agents.definition.schemas import properties_of
+from agency_agents.models.base import Model
+from agency_agents.runtime.journal import Journal
+from agency_agents.runtime.program import Program
+from agency_agents.runtime.world import World
+from agency_agents.store.store import Store
+from agency_agents.tools.base import Kind
+from agency_agents.values import all_text, digest
+
+
+class Waiting(Exception):
+    """The task has asked a person. It starts again from the top when the answer comes."""
+
+
+class Halted(Exception):
+    """The run is ending, so the task makes no further call."""
+
+
+class Skipped(Exception):
+    """The task has no output, for the reason given."""
+
+
+@dataclass
+class Failure(Exception):
+    """An attempt has ended with nothing to hand on."""
+
+    code: str
+    cause: str
+    fallback: bool = False
+    """Another model might do better."""
+    partial: Any = None
+    """A checked output that a person may still accept."""
+
+
+class Refused(Failure):
+    """The gate would not make the call."""
+
+
+class Deciding(NamedTuple):
+    """From `approvals`. They are handed in because approvers themselves go through the gate."""
+
+    approve: Callable[..., Awaitable[dict[str, Any]]]
+    grant: Callable[..., Awaitable[float]]
+
+
+@dataclass(eq=False)
+class Run:
+    journal: Journal
+    program: Program
+    world: World
+    store: Store
+    deciding: Deciding
+    backoff: float
+    """Seconds before the first retry."""
+    halted: ev.RunMoved | None = None
+    settled: asyncio.Event = field(default_factory=asyncio.Event)
+    """Pulsed when a reservation is settled."""
+    same_call: defaultdict[str, asyncio.Lock] = field(
+        default_factory=lambda: defaultdict(asyncio.Lock)
+    )
+
+    def __post_init__(self) -> None:
+        self.state = self.journal.state
+        self.agency = self.program.agency
+
+    def halt(self, status: ev.Status, code: str, reason: str) -> Halted:
+        """Start nothing new. Calls under way may finish, since they are paid for."""
+        if self.halted is None or (status == "failed" and self.halted.status != "failed"):
+            self.halted = ev.RunMoved(status, code, reason)
+        self.settled.set()
+        return Halted()
+
+    def model(self, spec: ModelSpec) -> Model:
+        return self.world.model(spec)
+
+    def kind(self, tool: Tool) -> Kind[Any]:
+        return self.world.kind(self.agency, tool, start_scope(self.state))
+
+    @cached_property
+    def input_text(self) -> str:
+        """What the user said. A folder's path is not part of it."""
+        fields = properties_of(self.agency.input)
+        return all_text(
+            [v for k, v in self.state.input.items() if fields[k].get("format") != "folder"]
+        )
+
+    def ask(
+        self, key: str, kind: str, text: str, choices: tuple[str, ...], **more: Any
+    ) -> ev.Answered:
+        """The answer, once there is one. Until then this raises Waiting."""
+        id = "q-" + digest([self.state.id, key], 10)
+        if answer := self.state.answers.get(id):
+            return answer
+        if id not in self.state.questions:
+            question = ev.Question(id, self.state.id, kind, text, choices, **more)
+            self.journal.add(ev.Asked(key, ev.Payload(question)))
+        raise Waiting(text)

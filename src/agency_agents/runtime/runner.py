@@ -1,0 +1,289 @@
+"""The Runner: what the command line and Python programs use to start and continue runs."""
+
+import asyncio
+import datetime
+import getpass
+import secrets
+import time
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, Self
+
+from msgspec.structs import replace
+
+from agency_agents.core import events as ev
+from agency_agents.core.answers import read_answer
+from agency_agents.core.state import FINISHED, RunState
+from agency_agents.definition import code, load
+from agency_agents.definition.agency import Agency, Budget
+from agency_agents.definition.build import build
+from agency_agents.definition.inputs import prepare_input
+from agency_agents.definition.yaml_tree import Node
+from agency_agents.errors import (
+    DefinitionError,
+    Problem,
+    SetupError,
+    StoreError,
+    UsageError,
+    suggest,
+)
+from agency_agents.models.base import Model
+from agency_agents.runtime import approvals
+from agency_agents.runtime.journal import Commits, Journal, Listener
+from agency_agents.runtime.loading import ModelChoice, load_agency, tiers_in_use
+from agency_agents.runtime.program import Program
+from agency_agents.runtime.run import Deciding, Run, Waiting
+from agency_agents.runtime.scheduler import Scheduler
+from agency_agents.runtime.world import World
+from agency_agents.store import registry
+from agency_agents.store.store import Store, Tail
+from agency_agents.views.result import Result, result_of
+
+_POLL_SECONDS = 0.1
+_PROGRAMS_KEPT = 32
+_DECIDING = Deciding(approvals.approve, approvals.grant)
+
+
+class Runner:
+    """Runs agencies on one store. Use it with `async with`; it may have many runs going at once.
+
+    `model` replaces the agencies' models: a name, names by tier, or a Model such as a Script.
+    `on_event` sees every event as it happens, and `say` gets lines about downloads.
+    """
+
+    def __init__(
+        self,
+        store: str | Path | None = None,
+        *,
+        model: ModelChoice | Model = None,
+        on_event: Listener | None = None,
+        say: Callable[[str], None] = lambda line: None,
+        backoff_seconds: float = 0.25,
+    ) -> None:
+        self.store = Store(store)
+        self.world = World(self.store.folder, model if isinstance(model, Model) else None, say)
+        self._model = None if isinstance(model, Model) else model
+        self._listener, self._backoff = on_event, backoff_seconds
+        self._commits = Commits(self.store)
+        self._programs: dict[int, Program] = {}
+        self._active: dict[str, Scheduler] = {}
+        self._poller: asyncio.TimerHandle | None = None
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        if self._poller:
+            self._poller.cancel()
+        await self.world.close()
+        self._commits.flush()
+        self.store.close()
+
+    async def check(self, agency: str | Path) -> tuple[Agency, list[Problem]]:
+        """An agency and its warnings. Raises DefinitionError with every mistake."""
+        shared = registry.definitions(self.store.db)
+        loaded, problems = await load_agency(self.world, load.find(agency), shared, self._model)
+        if not all(problem.warning for problem in problems):
+            raise DefinitionError(problems)
+        return loaded, problems
+
+    async def load(self, agency: str | Path) -> Agency:
+        """As `check`, but anything missing on this machine is an error too."""
+        loaded, warnings = await self.check(agency)
+        if warnings:
+            raise DefinitionError(warnings)
+        return loaded
+
+    async def run(
+        self,
+        agency: Agency | str | Path,
+        input: str | Mapping[str, Any] | None = None,
+        *,
+        budget: Mapping[str, Any] | None = None,
+        shadow: bool = False,
+        pause_before: Iterable[str] = (),
+        name: str | None = None,
+    ) -> Result:
+        """Run until it ends or waits for a person. A run with this `name` is continued."""
+        if name and (earlier := self.store.run_named(name)):
+            return await self.resume(earlier)
+        agency = agency if isinstance(agency, Agency) else await self.load(agency)
+        pauses = tuple(pause_before)
+        for step in set(pauses) - agency.flow.keys():
+            raise UsageError(
+                "unknown-step", f"there is no step '{step}'", suggest(step, agency.flow, "steps")
+            )
+        given, today = ev.Payload(prepare_input(agency, input)), datetime.date.today().isoformat()
+        start = ev.RunStarted(ev.Payload(agency), given, today, shadow=shadow, pause_before=pauses)
+        state = RunState("r-" + secrets.token_hex(6), start)
+        run = self._open(state, Tail(state.id, name=name, events=[start]))
+        changed = _budget(state, budget)
+        await self._prepare(run)
+        start.at = state.last_at = time.time()
+        if changed:
+            run.journal.add(changed)
+        return await self._drive(Scheduler(run))
+
+    async def resume(
+        self, run: str, *, budget: Mapping[str, Any] | None = None, force: bool = False
+    ) -> Result:
+        """Continue a run. `force` takes it from a process that is alive but stuck."""
+        if (tail := self.store.claim(run, force)) is None:
+            fix = f"wait for it, or use `agency stop {run}`; if that process is frozen, add --force"
+            raise StoreError("owned", f"another process is running {run}", fix)
+        return await self._continue(tail, budget)
+
+    async def answer(
+        self, question: str, choice: str, value: Any = None, *, by: str = ""
+    ) -> Result:
+        """Answer a question, and continue its run."""
+        asked = self.store.question(question)
+        if asked.deadline and asked.deadline <= time.time():
+            fix = f"`agency resume {asked.run}` applies its default"
+            raise UsageError("too-late", f"the deadline of question {question} has passed", fix)
+        return await self._deliver(asked.run, read_answer(asked, choice, value, by or _user()))
+
+    async def stop(self, run: str, *, by: str = "") -> Result:
+        """Halt a run, wherever it is running. It can be resumed."""
+        if self.store.status(run) not in ("running", "waiting"):
+            return self.result(run)
+        return await self._deliver(
+            run, ev.RunMoved("stopped", "stopped", f"{by or _user()} stopped it")
+        )
+
+    async def note(self, run: str, task: str, text: str, *, by: str = "") -> None:
+        """Give a role further instructions. It sees them from its next turn on."""
+        state = self.store.state(run)
+        roles = [name for name, step in state.agency.flow.items() if step.role]
+        open_tasks = [name for name in roles if name not in state.steps or state.steps[name].open]
+        open_tasks += [
+            t.id for t in state.tasks.values() if t.state not in FINISHED and t.card.step in roles
+        ]
+        if task not in open_tasks or state.status in ("succeeded", "failed"):
+            fix = suggest(task, dict.fromkeys(open_tasks), "unfinished tasks")
+            raise UsageError(
+                "unknown-task", f"run {run} has no role's task '{task}' still to finish", fix
+            )
+        self.store.send(run, ev.NoteAdded(task, text, by or _user()))
+
+    def result(self, run: str) -> Result:
+        owned = self.store.is_owned(run)  # first: a run that ends in between is then seen as ended
+        return result_of(self.store.state(run), owned)
+
+    async def _deliver(self, run: str, signal: ev.Signal) -> Result:
+        """The owner journals the signal. With no owner, the sender takes the run."""
+        self.store.send(run, signal)
+        while (tail := self.store.claim(run)) is None:  # noqa: ASYNC110
+            await asyncio.sleep(_POLL_SECONDS / 2)
+        taken = not any(to == run for _, to, _ in self.store.signals())
+        if taken and self.store.status(run) != "running":
+            self.store.abandon(run)
+            return self.result(run)
+        return await self._continue(tail, stopping=isinstance(signal, ev.RunMoved))
+
+    async def _continue(
+        self, tail: Tail, budget: Mapping[str, Any] | None = None, stopping: bool = False
+    ) -> Result:
+        try:
+            state = self.store.state(tail.run)
+            if state.status in ("succeeded", "failed"):
+                return result_of(state)
+            scheduler, changed = Scheduler(run := self._open(state, tail)), _budget(state, budget)
+            if not stopping:
+                await self._prepare(run)
+            run.journal.add(ev.RunMoved("running"))
+            if changed:
+                run.journal.add(changed)
+            scheduler.take_signals()
+            _confirm_code(run)
+            return await self._drive(scheduler)
+        finally:
+            if not tail.release:
+                self.store.abandon(tail.run)
+
+    def _open(self, state: RunState, tail: Tail) -> Run:
+        if (program := self._programs.pop(id(state.agency), None)) is None:
+            program = Program(state.agency)
+        self._programs[id(state.agency)] = program
+        if len(self._programs) > _PROGRAMS_KEPT:
+            del self._programs[next(iter(self._programs))]
+        journal = Journal(state, tail, self._commits, self._listener)
+        return Run(journal, program, self.world, self.store, _DECIDING, self._backoff)
+
+    async def _prepare(self, run: Run) -> None:
+        """Downloads and loading are not the run's working time, and a missing key costs nothing."""
+        for tier in run.program.tiers:
+            *preferred, last = run.agency.models[tier]
+            for spec in preferred:
+                with suppress(SetupError):
+                    await self.world.ready(run.model(spec))
+                    break
+            else:
+                await self.world.ready(run.model(last))
+
+    async def _drive(self, scheduler: Scheduler) -> Result:
+        state, tail = scheduler.state, scheduler.run.journal.tail
+        self._active[state.id] = scheduler
+        if self._poller is None:
+            self._poller = asyncio.get_running_loop().call_later(_POLL_SECONDS, self._poll)
+        try:
+            await scheduler.drive()
+        finally:
+            del self._active[state.id]
+            scheduler.run.journal.on_error = lambda error: (
+                None
+            )  # no cycle, so memory is freed at once
+            if not tail.release:
+                with suppress(StoreError):
+                    self._commits.flush()
+                    self.store.abandon(state.id)
+        return result_of(state)
+
+    def _poll(self) -> None:
+        loop = asyncio.get_running_loop()
+        self._poller = loop.call_later(_POLL_SECONDS, self._poll) if self._active else None
+        with suppress(StoreError):  # the next commit reports it
+            signals = self.store.signals()
+            addressed = {run for _, run, _ in signals}
+            for id, scheduler in self._active.items():
+                if id in addressed or len(scheduler.state.questions) > len(scheduler.state.answers):
+                    scheduler.poll(signals)
+
+
+def _budget(state: RunState, changes: Mapping[str, Any] | None) -> ev.BudgetChanged | None:
+    if not changes:
+        return None
+    problems: list[Problem] = []
+    given = build(Budget, Node.of(dict(changes), "--budget"), problems)
+    if problems or given is None:
+        raise UsageError("bad-budget", problems[0].cause, problems[0].fix)
+    chains = (state.agency.models[tier] for tier in tiers_in_use(state.agency))
+    if "cost_usd" in changes and (
+        unpriced := [s.use for c in chains for s in c if s.price is None]
+    ):
+        cause = f"the price of '{unpriced[0]}' is unknown, so a money budget could not be kept"
+        raise UsageError(
+            "unknown-price", cause, "give the model a `price`, or set a budget in tokens"
+        )
+    return ev.BudgetChanged(replace(state.budget, **{key: getattr(given, key) for key in changes}))
+
+
+def _confirm_code(run: Run) -> None:
+    """A run stores its definition but not tools.py, so a person says whether that may differ."""
+    now = code.code_digest(Path(run.agency.folder))
+    if now == run.agency.code or run.agency.code is None or run.halted:
+        return
+    text = (
+        f"{Path(run.agency.folder, code.FILE)} has changed since this run began. Use the new code?"
+    )
+    with suppress(Waiting):
+        if run.ask(f"code/{now}", "changed-code", text, ("continue", "abort")).choice == "abort":
+            run.halt("failed", "aborted", f"{code.FILE} changed, and a person chose to abort")
+
+
+def _user() -> str:
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):
+        return "a person"

@@ -1,0 +1,78 @@
+"""Everything that code checks before an output goes to a reviewer or to the next step."""
+
+import asyncio
+import copy
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+from agency_agents.core import checks
+from agency_agents.core.evidence import Evidence
+from agency_agents.definition import uses
+from agency_agents.runtime.job import Job
+from agency_agents.runtime.run import Failure
+from agency_agents.values import Schema
+
+CHECK_SECONDS = 60
+
+
+def output_scope(job: Job, output: Any) -> dict[str, Any]:
+    return job.attempt.reading.scope | {"output": output, job.step.name: output}
+
+
+def with_evidence(job: Job, value: Any, shape: Schema) -> tuple[Any, list[str]]:
+    evidence = Evidence(value, shape, list(job.attempt.sources.values()), job.run.input_text)
+    job.attempt.cited = evidence.cited
+    return evidence.value, evidence.problems
+
+
+async def vet(job: Job, output: Any) -> tuple[Any, list[str]]:
+    """For an output that already fits its schema."""
+    program, role = job.run.program, job.attempt.role
+    contract = program.outputs[job.step.name]
+    problems: list[str] = []
+    if contract.cites:
+        output, problems = with_evidence(job, output, contract.shape)
+    for n, check in enumerate(uses.checks_of(job.run.agency, job.step), 1):
+        problems += checks.failures(check, output, output_scope(job, output))
+        if check.call:
+            found = await _users_check(job.at(f"check-{n}"), program.functions[check.call], output)
+            problems += [check.message] if found and check.message else found
+    if role and role.output_model:
+        validate = program.functions[role.output_model].model_validate
+        problems += await _users_check(
+            job.at("model"), lambda value: bool(validate(value)) or None, output
+        )
+    return output, problems
+
+
+async def _users_check(job: Job, function: Callable[..., Any], output: Any) -> list[str]:
+    """It gets the output, and what the step reads if it takes a second argument.
+
+    It fails by returning False or reasons, or by raising ValueError or AssertionError.
+    """
+    from agency_agents.tools.function import run_function
+
+    if (earlier := job.recall("called")) is not None:
+        return list(earlier.data)
+    name = function.__name__
+    given = (output, job.attempt.reading.shown())[: len(inspect.signature(function).parameters)]
+    work = job.run.world.spawn(run_function(function, *copy.deepcopy(given)))
+    try:
+        async with asyncio.timeout(CHECK_SECONDS):
+            result = await asyncio.shield(work)
+    except (ValueError, AssertionError) as error:
+        result = str(error) or False
+    except Exception as error:
+        cause = job.run.world.redact(
+            f"the check '{name}' itself broke: {type(error).__name__}: {error}"
+        )
+        raise Failure("check-error", cause) from error
+    if result is False:
+        result = f"the check '{name}' failed"
+    reasons = (
+        [] if not result or result is True else result if isinstance(result, list) else [result]
+    )
+    return list(
+        job.record("called", data=job.run.world.redact([str(reason) for reason in reasons])).data
+    )

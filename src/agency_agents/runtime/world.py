@@ -1,0 +1,127 @@
+"""The models and tools that a process has open, shared by its runs."""
+
+import asyncio
+from collections import defaultdict
+from collections.abc import Callable, Coroutine, Mapping
+from contextlib import AbstractAsyncContextManager, nullcontext
+from pathlib import Path
+from typing import Any, TypeVar
+
+import msgspec
+
+from agency_agents.definition import code
+from agency_agents.definition.agency import Agency, ModelSpec, Tool
+from agency_agents.definition.build import build
+from agency_agents.definition.expressions import render
+from agency_agents.definition.yaml_tree import Node
+from agency_agents.errors import DefinitionError, Problem, SetupError
+from agency_agents.models import open_model
+from agency_agents.models.base import Model
+from agency_agents.runtime.limiter import Limiter
+from agency_agents.tools import KINDS, kind_of
+from agency_agents.tools.base import Kind, Setting
+from agency_agents.values import digest, dumps, plain
+
+T = TypeVar("T")
+_SHORTEST_SECRET = 6
+"""Hiding anything shorter would garble ordinary text."""
+
+
+class World:
+    def __init__(self, store: Path, only_model: Model | None, say: Callable[[str], None]) -> None:
+        self._store, self.only_model, self._say = store, only_model, say
+        self._models: dict[Any, Model] = {}
+        self._prepared: dict[Model, asyncio.Future[None]] = {}
+        self._slots: dict[Model, asyncio.Semaphore] = {}
+        self._kinds: dict[str, Kind[Any]] = {}
+        self._secrets: set[str] = set()
+        self._calls: set[asyncio.Task[Any]] = set()
+        self.limiters: defaultdict[str, Limiter] = defaultdict(Limiter)
+
+    def model(self, spec: ModelSpec) -> Model:
+        if self.only_model:
+            return self.only_model
+        key = (
+            spec.use,
+            spec.base_url,
+            spec.api_key_env,
+            spec.window,
+            (spec.profile and dumps(spec.profile)) or "",
+        )
+        if key not in self._models:
+            self._models[key] = open_model(spec)
+            self._secrets.update(self._models[key].secrets())
+        return self._models[key]
+
+    async def ready(self, model: Model) -> None:
+        """Prepare a model once. Raises SetupError."""
+        if model not in self._prepared:
+            model.check()
+            self._prepared[model] = self.spawn(model.prepare(self._say))
+        try:
+            await asyncio.shield(self._prepared[model])
+        except SetupError:
+            self._prepared.pop(model, None)  # the next run tries again
+            raise
+
+    def slot(self, model: Model) -> AbstractAsyncContextManager[None]:
+        if model.slots is None:
+            return nullcontext()
+        return self._slots.setdefault(model, asyncio.Semaphore(model.slots))
+
+    def kind(self, agency: Agency, tool: Tool, scope: Mapping[str, Any] | None = None) -> Kind[Any]:
+        """With no scope, the options keep their templates: enough to check and describe it."""
+        cls = kind_of(tool.use)
+        options = {
+            key: value if scope is None or key in cls.own_templates else render(value, scope)
+            for key, value in tool.options.items()
+        }
+        key = digest(
+            [agency.folder, agency.code, tool.use, options, tool.auth, tool.allowed_domains]
+        )
+        if key not in self._kinds:
+            problems: list[Problem] = []
+            nodes = {k: Node.of(v, tool.at.file, tool.at.line(k)) for k, v in options.items()}
+            node = Node(None, tool.at.file, tool.at.line()).with_children(nodes)
+            built = build(cls.options_class, node, problems, also=Tool)
+            if problems:
+                raise DefinitionError(problems)
+            folder = Path(agency.folder)
+            functions = {} if tool.use in KINDS else code.load_code(folder)
+            self._kinds[key] = cls(tool, built, Setting(folder, self._store, functions))
+            self._secrets.update(self._kinds[key].secrets())
+        return self._kinds[key]
+
+    def redact(self, value: T) -> T:
+        """A plain copy without any secret that a model or tool was given."""
+        text = dumps(value)
+        for secret in sorted(self._secrets, key=len, reverse=True):
+            if len(secret) >= _SHORTEST_SECRET:
+                text = text.replace(dumps(secret)[1:-1], "[secret]")
+        try:
+            copy: T = msgspec.json.decode(text)
+        except msgspec.DecodeError:  # the secret was part of a number
+            copy = plain(text)
+        return copy
+
+    def spawn(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
+        """A task that may outlive its caller, and is ended by `close`."""
+        self._calls.add(task := asyncio.create_task(work))
+        task.add_done_callback(self._forget)
+        return task
+
+    def _forget(self, task: asyncio.Task[Any]) -> None:
+        self._calls.discard(task)
+        if not task.cancelled():
+            task.exception()  # a caller that is still there has it; one that left does not care
+
+    async def close(self) -> None:
+        for _ in range(2):  # the second cancellation abandons threads
+            for task in self._calls:
+                task.cancel()
+            await asyncio.sleep(0)
+        await asyncio.gather(*self._calls, return_exceptions=True)
+        for model in self._models.values():
+            await model.close()
+        for kind in self._kinds.values():
+            await kind.close()

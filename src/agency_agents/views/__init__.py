@@ -1,0 +1,1 @@
+"""Views of a journal: results, listings and documents. They read, and change nothing."""

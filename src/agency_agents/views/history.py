@@ -1,0 +1,138 @@
+"""What each task of a run was asked, and everything that it did."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import Any
+
+import msgspec
+
+from agency_agents.core.state import Call, RunState, Task
+from agency_agents.errors import UsageError, suggest
+from agency_agents.values import as_text, dumps
+from agency_agents.views.result import spend
+
+
+def tree(state: RunState) -> list[Task]:
+    """Each task, followed by those done on its behalf."""
+    children = defaultdict(list)
+    for task in state.tasks.values():
+        children[task.card.parent].append(task)
+
+    def below(parent: str) -> Iterator[Task]:
+        for task in children[parent]:
+            yield task
+            yield from below(task.id)
+
+    return list(below(""))
+
+
+def cards(state: RunState) -> list[dict[str, Any]]:
+    return [
+        {
+            "id": task.id,
+            "step": task.card.step,
+            "from": task.card.parent or state.agency.name,
+            "to": task.card.to,
+            "goal": task.card.goal,
+            "acceptance": task.card.acceptance,
+            "state": task.state,
+            "reason": task.reason or None,
+            "read": task.read,
+            "output": task.output,
+            "outside": task.outside,
+            "usage": spend(task.usage),
+        }
+        for task in tree(state)
+    ]
+
+
+def history(state: RunState, name: str) -> list[dict[str, Any]]:
+    """The calls, decisions and answers of a task, or of all the tasks of a step, in order."""
+    ids = {task.id for task in state.tasks.values() if name in (task.id, task.card.step)}
+    if not ids:
+        raise UsageError(
+            "unknown-task",
+            f"run {state.id} has no task '{name}'",
+            suggest(name, state.tasks, "tasks"),
+        )
+    entries = [_call(call) for call in state.calls.values() if call.started.task in ids]
+    entries += [
+        {"at": d.at, "key": d.key, "kind": d.kind, "text": d.text}
+        for d in state.decisions.values()
+        if d.task in ids and d.text
+    ]
+    entries += [
+        {
+            "at": a.at,
+            "key": id,
+            "kind": "answer",
+            "question": question.text,
+            "by": a.by,
+            "choice": a.choice,
+            "value": a.value,
+        }
+        for id, a in state.answers.items()
+        if (question := state.questions[id]).task in ids
+    ]
+    return sorted(entries, key=lambda entry: entry["at"])
+
+
+def _call(call: Call) -> dict[str, Any]:
+    started, ended = call.started, call.ended
+    return {
+        "at": started.at,
+        "key": started.key,
+        "kind": started.kind,
+        "target": started.target,
+        "instead": started.instead,
+        "frame": msgspec.to_builtins(started.frame.value) if started.frame else None,
+        "follows": started.follows,
+        "input": msgspec.to_builtins(started.input.value),
+        "result": msgspec.to_builtins(call.result),
+        "fault": (ended.fault and ended.fault.cause) if ended else "no outcome was recorded",
+        "seconds": round(call.seconds, 3),
+        "usage": spend(ended.usage if ended else started.reserved),
+    }
+
+
+def in_words(entries: list[dict[str, Any]]) -> str:
+    lines: list[str] = []
+    systems: set[str] = set()
+    for entry in entries:
+        if "target" not in entry:
+            said = (
+                entry.get("text")
+                or f"{entry['by']} chose {entry['choice']} {as_text(entry['value'] or '')}"
+            )
+            lines.append(f"== {entry['key']}: {said}")
+            continue
+        used = entry["usage"]
+        tokens = (
+            f", {used.input_tokens} tokens in, {used.output_tokens} out" if used.model_calls else ""
+        )
+        instead = f", not called ({entry['instead']})" if entry["instead"] else ""
+        lines.append(
+            f"== {entry['key']}: {entry['target']}, {entry['seconds']:.1f}s{tokens}{instead}"
+        )
+        if entry["frame"]:
+            lines += _exchange(entry, systems)
+        else:
+            lines += [
+                f"[arguments] {dumps(entry['input'])}",
+                f"[result] {as_text(entry['result'])}",
+            ]
+        lines += [f"[fault] {entry['fault']}"] if entry["fault"] else []
+    return "\n".join(lines)
+
+
+def _exchange(entry: dict[str, Any], systems: set[str]) -> Iterator[str]:
+    frame, reply = entry["frame"], entry["result"] or {}
+    if frame["system"] not in systems:
+        systems.add(frame["system"])
+        yield f"[system] {frame['system']}"
+    if tools := frame.get("tools"):
+        yield f"[tools] {', '.join(tool['name'] for tool in tools)}"
+    yield from (f"[{message['role']}] {message.get('text', '')}" for message in entry["input"])
+    yield from (f"[calls] {call['name']}({call['arguments']})" for call in reply.get("calls", ()))
+    if reply.get("text"):
+        yield f"[reply] {reply['text']}"

@@ -1,0 +1,165 @@
+"""How a run stands: what every command returns, and prints with --json."""
+
+from typing import Any
+
+from msgspec import Struct
+
+from agency_agents.core import events as ev
+from agency_agents.core.state import Call, RunState
+from agency_agents.core.usage import Usage
+
+_WORTH_KNOWING = ("fallback", "gap", "escalation")
+
+
+class Spend(Struct, frozen=True):
+    model_calls: int
+    tool_calls: int
+    input_tokens: int
+    output_tokens: int
+    cached_tokens: int
+    reasoning_tokens: int
+    cost_usd: float | None
+    """None when the price of any call is unknown."""
+    estimated_calls: int
+    """Calls that were lost or reported no usage, and are counted at their worst case."""
+
+
+class Citation(Struct, frozen=True):
+    id: str
+    address: str
+    title: str
+    date: str
+    time: float
+    """When a tool returned it, in Unix time."""
+
+
+class Effect(Struct, frozen=True):
+    """A write, as the journal has it, whatever a model says of it."""
+
+    task: str
+    tool: str
+    arguments: Any
+    outcome: str
+    """`done`, `failed`, `unknown` or `shadowed`."""
+
+
+class Result(Struct, frozen=True):
+    run: str
+    agency: str
+    status: ev.Status
+    reason: str | None
+    reason_code: str | None
+    output: Any
+    usage: Spend
+    questions: list[ev.Question]
+    partial: dict[str, Any]
+    """The finished steps' outputs, while there is no `output`."""
+    caveats: list[str]
+    """Every fallback, gap and refusal, so that a reader knows what to trust."""
+    effects: list[Effect]
+    sources: list[Citation]
+    models: list[str]
+    """Those that really ran."""
+    started: float
+    seconds: float
+    """Working time."""
+    twin: bool
+    shadow: bool
+
+
+def spend(usage: Usage) -> Spend:
+    return Spend(
+        usage.model_calls,
+        usage.tool_calls,
+        usage.input_tokens,
+        usage.output_tokens,
+        usage.cached_tokens,
+        usage.reasoning_tokens,
+        None if usage.unpriced_calls else round(usage.cost_usd, 9),
+        usage.estimated_calls,
+    )
+
+
+def result_of(state: RunState, owned: bool = True) -> Result:
+    """`owned` is whether a live process has the run."""
+    move = state.move
+    if move.status == "running" and not owned:
+        reason = f"its process ended before it did. Continue: agency resume {state.id}"
+        move = ev.RunMoved("stopped", "interrupted", reason)
+    artifacts = {name: p.versions[-1] for name, p in state.steps.items() if p.versions}
+    cited = dict.fromkeys(id for a in artifacts.values() for id in a.sources)
+    sources = [state.sources[id] for id in cited]
+    calls = state.calls.values()
+    return Result(
+        run=state.id,
+        agency=state.agency.name,
+        status=move.status,
+        reason=move.reason or None,
+        reason_code=move.code or None,
+        output=move.output.value if move.output else None,
+        usage=spend(state.spent if owned else state.spent + state.reserved),
+        questions=state.open_questions(),
+        partial={} if move.status == "succeeded" else _partial(state),
+        caveats=_caveats(state),
+        effects=[
+            e
+            for call in calls
+            if call.started.kind in ("write", "idempotent")
+            if (e := _effect(call))
+        ],
+        sources=[Citation(s.id, s.address, s.title, s.date, s.at) for s in sources],
+        models=list(
+            dict.fromkeys(model_of(c) for c in calls if c.started.kind == "model" and c.result)
+        ),
+        started=state.start.at,
+        seconds=round(state.worked, 3),
+        twin=state.start.twin is not None,
+        shadow=state.start.shadow,
+    )
+
+
+def model_of(call: Call) -> str:
+    reply = call.result
+    named = reply.get("model") if isinstance(reply, dict) else getattr(reply, "model", "")
+    return named or call.started.target
+
+
+def _partial(state: RunState) -> dict[str, Any]:
+    return {
+        name: progress.versions[-1].value
+        if progress.versions
+        else [state.tasks[id].output for id in progress.round.tasks]
+        for name, progress in state.steps.items()
+        if progress.versions
+        or (progress.round.each and len(progress.unfinished) < len(progress.round.tasks))
+    }
+
+
+def _caveats(state: RunState) -> list[str]:
+    caveats = [
+        f"{d.task}: {d.text.splitlines()[0].rstrip(':')}"
+        for d in state.decisions.values()
+        if d.kind in _WORTH_KNOWING or (d.kind == "refusal" and d.data["code"] == "rejected")
+    ]
+    caveats += [
+        f"{state.questions[id].task}: {answer.by} chose to skip it"
+        for id, answer in state.answers.items()
+        if answer.choice == "skip"
+    ]
+    return caveats + [
+        f"{name}: it was not made again after '{other}' changed, having run {progress.rounds} times"
+        for name, progress in state.steps.items()
+        for other, version in progress.round.read.items()
+        if state.status == "succeeded" and version != len(state.steps[other].versions)
+    ]
+
+
+def _effect(call: Call) -> Effect | None:
+    started = call.started
+    if started.instead not in ("", "shadow", "answer"):
+        return None
+    fault = call.ended.fault if call.ended else ev.Fault("", "", unknown=True)
+    outcome = "shadowed" if started.instead == "shadow" else "done"
+    if fault:
+        outcome = "unknown" if fault.unknown else "failed"
+    return Effect(started.task, started.target, started.input.value, outcome)
