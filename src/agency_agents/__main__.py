@@ -1,0 +1,3 @@
+from agency_agents.cli import main
+
+main(prog_name="agency")

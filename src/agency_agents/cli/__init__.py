@@ -1,0 +1,29 @@
+"""The `agency` command: parse, call, render.
+
+Commands import the runtime inside their bodies, so that `--help` stays quick.
+"""
+
+import click
+
+from agency_agents.cli import inspecting, running
+from agency_agents.cli.common import Commands
+
+
+@click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="agency-agents")
+def main() -> None:
+    """Run teams of LLM agents whose job descriptions are enforced.
+
+    \b
+    Example:
+      agency run content "a trend article on smart homes"
+
+    Runs are kept in .agency/, or in the folder that AGENCY_STORE names.
+
+    Exit codes: 0 succeeded, 1 failed or stopped, 2 bad usage or definition,
+    3 waiting for a person, 130 interrupted.
+    """
+
+
+for _command in (*running.COMMANDS, *inspecting.COMMANDS):
+    main.add_command(_command)

@@ -1,0 +1,90 @@
+"""What the commands share: options, output, and how an error ends a command."""
+
+import io
+import re
+import sys
+from collections.abc import Iterable
+from typing import Any
+
+import click
+
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+model_option = click.option(
+    "--model", "models", multiple=True, metavar="[TIER=]MODEL",
+    help="Use this model for every role, or for one tier: openai:NAME, small=local:.",
+)  # fmt: skip
+
+
+def safe(text: str) -> str:
+    """Text from a model or a tool must not drive the terminal."""
+    return _CONTROL.sub(lambda match: f"\\u{ord(match[0]):04x}", text.replace("\r\n", "\n"))
+
+
+def out(text: str) -> None:
+    """Results go to stdout."""
+    click.echo(safe(text))
+
+
+def say(text: str) -> None:
+    """Progress goes to stderr."""
+    print(safe(text), file=sys.stderr, flush=True)
+
+
+def out_json(value: Any) -> None:
+    from agency_agents.values import pretty
+
+    out(pretty(value))
+
+
+def table(rows: Iterable[Iterable[Any]]) -> str:
+    from rich.cells import cell_len
+
+    cells = [[safe(str(cell)).replace("\n", " ") for cell in row] for row in rows]
+    widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
+    return "\n".join(
+        "  ".join(c + " " * (w - cell_len(c)) for c, w in zip(row, widths, strict=True)).rstrip()
+        for row in cells
+    )
+
+
+def pairs(written: Iterable[str], option: str) -> dict[str, str]:
+    found = {}
+    for pair in written:
+        key, equals, value = pair.partition("=")
+        if not equals:
+            raise click.BadParameter(f"write KEY=VALUE, not '{safe(pair)}'", param_hint=option)
+        found[key.strip()] = value
+    return found
+
+
+def model_choice(models: tuple[str, ...]) -> str | dict[str, str] | None:
+    by_tier = [model for model in models if re.match(r"\w+=", model)]
+    general = [model for model in models if model not in by_tier]
+    if not by_tier:
+        return general[-1] if general else None
+    return pairs(by_tier, "--model") | ({"default": general[-1]} if general else {})
+
+
+class Commands(click.Group):
+    def invoke(self, ctx: click.Context) -> Any:
+        from agency_agents.errors import AgencyError, DefinitionError, StoreError
+
+        for stream in (sys.stdout, sys.stderr):
+            if isinstance(stream, io.TextIOWrapper):  # a pipe is UTF-8 whatever the locale
+                stream.reconfigure(
+                    encoding=None if stream.isatty() else "utf-8", errors="backslashreplace"
+                )
+        as_json = "--json" in ctx.args
+        try:
+            return super().invoke(ctx)
+        except KeyboardInterrupt:
+            ctx.exit(130)
+        except AgencyError as error:
+            problems = error.problems if isinstance(error, DefinitionError) else []
+            say(str(error) if problems else f"error: {error}")
+            if as_json:
+                facts = {"code": error.code, "cause": error.cause, "fix": error.fix}
+                out_json({"error": facts, "problems": problems})
+            ctx.exit(1 if isinstance(error, StoreError) else 2)

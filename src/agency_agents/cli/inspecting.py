@@ -1,0 +1,145 @@
+"""The commands that only look: at an agency, at runs, and at the inbox."""
+
+import time
+from contextlib import closing
+
+import click
+
+from agency_agents.cli.common import (
+    json_option,
+    model_choice,
+    model_option,
+    out,
+    out_json,
+    say,
+    table,
+)
+
+
+@click.command()
+@click.argument("agency")
+@model_option
+@json_option
+def check(agency: str, models: tuple[str, ...], as_json: bool) -> None:
+    """Report every mistake in an agency, or what it may do and spend.
+
+    \b
+      agency check ./my-team
+    """
+    import tempfile
+
+    from agency_agents.cli.following import using_runner
+    from agency_agents.store.store import Store
+    from agency_agents.views import overview
+
+    with tempfile.TemporaryDirectory() as scratch:  # checking leaves no store behind
+        store = None if Store.exists() else scratch
+        loaded, warnings = using_runner(
+            lambda runner: runner.check(agency), store=store, model=model_choice(models)
+        )
+    for warning in warnings:
+        say(f"warning: {warning}")
+    described = overview.overview(loaded)
+    if as_json:
+        out_json(described | {"problems": warnings})
+        return
+    columns = ("step", "by", "model", "sees", "calls", "decided_by")
+    rows = [
+        [", ".join(c) if isinstance(c := step[key], list) else c for key in columns]
+        for step in described["steps"]
+    ]
+    out(f"{loaded.name} has no mistakes.\n")
+    out(table([[name.replace("_", " ").upper() for name in columns], *rows]))
+    out("\n" + overview.bound_in_words(described["at_most"]))
+
+
+@click.command()
+@click.option(
+    "--limit", default=100, type=click.IntRange(1), show_default=True, help="How many to list."
+)
+@json_option
+def runs(limit: int, as_json: bool) -> None:
+    """List runs, the newest first."""
+    from agency_agents.cli.progress import money
+    from agency_agents.store.store import Store
+    from agency_agents.views.result import result_of
+
+    results = []
+    if Store.exists():
+        with closing(Store()) as store:
+            for id in store.runs(limit):
+                owned = store.is_owned(id)
+                results.append(result_of(store.state(id), owned))
+    if as_json:
+        out_json(results)
+    elif results:
+        rows = [
+            [
+                r.run,
+                r.agency + " (twins)" * r.twin + " (shadow)" * r.shadow,
+                r.status,
+                time.strftime("%Y-%m-%d %H:%M", time.localtime(r.started)),
+                f"{r.seconds:.1f}s",
+                money(r.usage.cost_usd),
+            ]
+            for r in results
+        ]
+        out(table([["RUN", "AGENCY", "STATUS", "STARTED", "TIME", "COST"], *rows]))
+    else:
+        say("There are no runs yet.")
+
+
+@click.command()
+@click.argument("run")
+@click.argument("task", required=False)
+@json_option
+def show(run: str, task: str | None, as_json: bool) -> None:
+    """Show a run's tasks and result, or everything that one task did.
+
+    \b
+      agency show r-5f2c81d09a3e
+      agency show r-5f2c81d09a3e draft
+    """
+    from msgspec.structs import asdict
+
+    from agency_agents.cli.following import closing_lines
+    from agency_agents.cli.progress import task_row
+    from agency_agents.store.store import Store
+    from agency_agents.views import history
+    from agency_agents.views.document import document
+    from agency_agents.views.result import result_of
+
+    with closing(Store()) as store:
+        owned, state = store.is_owned(run), store.state(run)
+    result = result_of(state, owned)
+    if as_json:
+        detail = {"history": history.history(state, task)} if task else {}
+        out_json(asdict(result) | {"tasks": history.cards(state)} | detail)
+    elif task:
+        out(history.in_words(history.history(state, task)))
+    else:
+        out(table(task_row(one, state.last_at) for one in history.tree(state)))
+        out("\n" + document(state) if result.status == "succeeded" else "")
+        out(closing_lines(result))
+
+
+@click.command()
+@json_option
+def inbox(as_json: bool) -> None:
+    """List the questions that wait for a person."""
+    from agency_agents.cli.asking import describe
+    from agency_agents.store.store import Store
+
+    questions = []
+    if Store.exists():
+        with closing(Store()) as store:
+            questions = store.inbox()
+    if as_json:
+        out_json(questions)
+    elif questions:
+        out("\n\n".join(map(describe, questions)))
+    else:
+        say("Nothing is waiting.")
+
+
+COMMANDS = (check, runs, show, inbox)

@@ -1,0 +1,94 @@
+"""A run's progress on stderr: a live table on a terminal, and plain lines in a pipe."""
+
+import sys
+import time
+from typing import Any
+
+from agency_agents.cli.common import safe, say
+from agency_agents.core import events as ev
+from agency_agents.core.state import FINISHED, RunState, Task
+from agency_agents.values import shorten
+from agency_agents.views.result import Spend, spend
+
+_LIVE_ROWS = 18
+_COLOURS = {"done": "green", "failed": "red", "blocked": "yellow", "skipped": "dim"}
+
+
+def money(cost_usd: float | None) -> str:
+    return (
+        "cost unknown"
+        if cost_usd is None
+        else f"${cost_usd:.4f}"
+        if 0 < cost_usd < 1
+        else f"${cost_usd:.2f}"
+    )
+
+
+def spent(usage: Spend) -> str:
+    calls = f"{usage.model_calls} model and {usage.tool_calls} tool calls"
+    return f"{calls}, {usage.input_tokens + usage.output_tokens:,} tokens, {money(usage.cost_usd)}"
+
+
+def task_row(task: Task, now: float) -> list[str]:
+    seconds = f"{(task.ended or now) - task.started:.1f}s" if task.started else ""
+    tokens = f"{task.usage.tokens:,} tokens" if task.usage.model_calls else ""
+    cost = money(spend(task.usage).cost_usd) if task.usage.model_calls else ""
+    return [task.state, task.id, task.card.to, seconds, tokens, cost, shorten(task.reason, 160)]
+
+
+class Progress:
+    def __init__(self) -> None:
+        self.run = ""
+        self._state: RunState | None = None
+        self._live: Any = None
+
+    def __enter__(self) -> None:
+        """The live view starts with the first event, after any download has drawn its own."""
+
+    def __exit__(self, *_: object) -> None:
+        if self._live:
+            self._live.stop()
+        self._live = None
+
+    def see(self, state: RunState, event: ev.AnyEvent) -> None:
+        if not self.run:
+            say(f"Run {state.id} of {state.agency.name}")
+        self._state, self.run = state, state.id
+        if sys.stderr.isatty():
+            self._live = self._live or self._start_live()
+        elif isinstance(event, ev.TaskMoved) and event.state != "ready":
+            row = task_row(state.tasks[event.task], event.at)
+            say(
+                "  ".join(
+                    filter(None, [f"{row[0]:9}", *row[1 : None if event.state in FINISHED else 3]])
+                )
+            )
+
+    def _start_live(self) -> Any:
+        from rich.console import Console
+        from rich.live import Live
+
+        live = Live(get_renderable=self._table, console=Console(stderr=True), redirect_stdout=False)
+        live.start()
+        return live
+
+    def _table(self) -> Any:
+        """Rich calls this from its own thread, so it works on copies."""
+        from rich.console import Group
+        from rich.table import Table
+        from rich.text import Text
+
+        assert self._state
+        tasks = list(self._state.tasks.values())
+        finished = sum(task.state in FINISHED for task in tasks)
+        urgent = sorted(tasks[::-1], key=lambda t: (t.state in FINISHED, t.state == "created"))
+        shown = {task.id for task in urgent[:_LIVE_ROWS]}
+        grid = Table.grid(padding=(0, 2))
+        for task in (task for task in tasks if task.id in shown):
+            cells = [Text(safe(cell), no_wrap=True) for cell in task_row(task, time.time())[:6]]
+            cells[0].stylize(_COLOURS.get(task.state, "cyan"))
+            grid.add_row(*cells)
+        return Group(
+            grid,
+            Text(f"{finished} of {len(tasks)} tasks finished, {spent(spend(self._state.spent))}"),
+        )

@@ -1,0 +1,20 @@
+import os
+
+import pytest
+from support import Team
+
+
+@pytest.fixture(autouse=True)
+def isolated(tmp_path, monkeypatch):
+    """Each test has its own store, and no key with which to reach a real provider."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("AGENCY_STORE", str(tmp_path / "store"))
+    for name in list(os.environ):
+        if name.endswith(("_API_KEY", "_BASE_URL")):
+            monkeypatch.delenv(name)
+
+
+@pytest.fixture
+def team(tmp_path):
+    """Writes an agency: `team(agency_yaml, tools=python, writer=role_markdown, …)`."""
+    return lambda agency, **files: Team(tmp_path / "team", agency, **files)
