@@ -81,7 +81,9 @@ class Progress:
         assert self._state
         tasks = list(self._state.tasks.values())
         finished = sum(task.state in FINISHED for task in tasks)
-        urgent = sorted(tasks[::-1], key=lambda t: (t.state in FINISHED, t.state == "created"))
+        urgent = sorted(
+            tasks, key=lambda t: (t.state in FINISHED, t.state == "created", -t.card.at)
+        )
         shown = {task.id for task in urgent[:_LIVE_ROWS]}
         grid = Table.grid(padding=(0, 2))
         for task in (task for task in tasks if task.id in shown):
