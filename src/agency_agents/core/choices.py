@@ -63,10 +63,7 @@ class Choices:
             ]
             return schema | {"anyOf": forms} if forms else None
         if "items" in schema:
-            items = self._narrow(schema["items"], quotes, beside)
-            if items is None:
-                return None if schema.get("minItems") else {"type": "array", "maxItems": 0}
-            return schema | {"items": items}
+            return self._array(schema, quotes, beside)
         if "properties" in schema:
             return self._object(schema, quotes, beside)
         if mark := mark_of(schema):
@@ -77,6 +74,17 @@ class Choices:
             written = (text for text, _ in figures(f"{beside}\n{self._input}"))
             return schema | {FIGURES: list(dict.fromkeys(written))}
         return schema
+
+    def _array(self, schema: Schema, quotes: list[Quote], beside: str) -> Schema | None:
+        least = schema.get("minItems", 0)
+        if (items := self._narrow(schema["items"], quotes, beside)) is None:
+            return None if least else {"type": "array", "maxItems": 0}
+        places = min(schema.get("maxItems", 0), len(quotes))
+        if not (schema.get("uniqueItems") and places and places >= least):
+            return schema | {"items": items}
+        # A decoder cannot keep elements distinct, so the quotes are dealt out among them.
+        hands = [self._narrow(schema["items"], quotes[n::places], beside) for n in range(places)]
+        return {"type": "array", "prefixItems": hands, "minItems": least, "maxItems": places}
 
     def _object(self, schema: Schema, quotes: list[Quote], beside: str) -> Schema | None:
         fields = schema["properties"]

@@ -43,6 +43,8 @@ def _decodable(schema: Any) -> Schema:
         )
     elif isinstance(schema.get("additionalProperties"), dict):
         kept["additionalProperties"] = _decodable(schema["additionalProperties"])
+    if "prefixItems" in schema:
+        kept["prefixItems"] = [_decodable(item) for item in schema["prefixItems"]]
     if "items" in schema:
         kept["items"] = _decodable(schema["items"])
         kept.setdefault("maxItems", max(_MAX_ITEMS, kept.get("minItems", 0)))

@@ -29,6 +29,7 @@ def sketch(schema: Any) -> str:
             + "}"
         )
     if schema.get("type") == "array":
-        return f"[{sketch(schema['items'])}, ...]" if "items" in schema else "[]"
+        items = schema.get("prefixItems") or [schema.get("items")]
+        return "[]" if schema.get("maxItems") == 0 else f"[{sketch(items[0])}, ...]"
     hint = f"<{shorten(schema.get('description') or str(schema.get('type', 'anything')), 120)}>"
     return f'"{hint}"' if schema.get("type") == "string" else hint

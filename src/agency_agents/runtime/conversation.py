@@ -36,6 +36,8 @@ class Assignment:
     choices: Callable[[], Schema] | None = None
     """Its own schema for a decoder that takes choices."""
     may_ask: bool = True
+    failed_checks: int = 0
+    """How often this work has been sent back already."""
 
 
 class Conversation:
@@ -60,7 +62,7 @@ class Conversation:
         )
         self._messages = [Message("user", prompts.opening(shown, goal, assignment.acceptance))]
         self._last_key, self._journalled, self._notes = "", 0, 0
-        self._broken, self._failed_checks = False, 0
+        self._broken, self._failed_checks = False, assignment.failed_checks
 
     async def deliver(self) -> Any:
         if self._assignment.cites and not self._role.reachable_tools and self._narrowed() is None:

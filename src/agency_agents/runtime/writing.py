@@ -4,15 +4,15 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from agency_agents.core import checks, edits, prompts
-from agency_agents.core.contracts import Contract
+from agency_agents.core.contracts import Contract, closed
 from agency_agents.definition import schemas, uses
-from agency_agents.definition.agency import Check
+from agency_agents.definition.agency import Parts
 from agency_agents.definition.expressions import render
 from agency_agents.runtime.conversation import Assignment, Conversation
 from agency_agents.runtime.job import Job
 from agency_agents.runtime.run import Failure
 from agency_agents.runtime.vetting import vet, with_evidence
-from agency_agents.values import as_text, leaves
+from agency_agents.values import Schema, as_text, leaves
 
 
 def card(job: Job, also_shown: Mapping[str, Any] | None = None, then: str = "") -> Assignment:
@@ -28,97 +28,90 @@ def card(job: Job, also_shown: Mapping[str, Any] | None = None, then: str = "") 
 
 async def write(job: Job, also_shown: Mapping[str, Any]) -> Any:
     if job.step.parts:
-        return await _write_in_parts(job, job.step.parts.field, job.step.parts.each, also_shown)
+        return await _write_in_parts(job, job.step.parts, also_shown)
     return await Conversation(job, card(job, also_shown)).deliver()
 
 
-async def _write_in_parts(job: Job, field: str, each: str, also_shown: Mapping[str, Any]) -> Any:
+async def _write_in_parts(job: Job, parts: Parts, also_shown: Mapping[str, Any]) -> Any:
     """One short prompt and one short reply for each element, then one for the other fields."""
-    whole = job.run.program.outputs[job.step.name]
+    whole, field = job.run.program.outputs[job.step.name], parts.field
     fields = schemas.properties_of(whole.shape)
-    parts = await _parts(job, field, each, Contract(schemas.items_of(fields[field])), also_shown)
-    if not parts and whole.cites:
+    written = await _elements(job, parts, schemas.items_of(fields[field]), also_shown)
+    output = {field: written}
+    if others := {name: schema for name, schema in fields.items() if name != field}:
+        required = [name for name in whole.shape.get("required", ()) if name != field]
+        assignment = card(job, {**also_shown, field: written}, prompts.rest(field))
+        output |= await _piece(job.at("rest"), assignment, closed(others) | {"required": required})
+    output = {name: output[name] for name in fields if name in output}
+    if faults := whole.violations(output):
         raise Failure(
-            "no-evidence", f"'{each}' holds nothing that could be quoted, so nothing was written"
+            "parts", f"the parts written from '{parts.each}' do not fit: {'; '.join(faults)}"
         )
-    if faults := Contract(fields.pop(field)).violations(parts):
-        raise Failure(
-            "parts", f"the parts written from '{each}' do not fit '{field}': {'; '.join(faults)}"
-        )
-
-    async def vet_whole(turn: Job, rest: Any) -> tuple[Any, list[str]]:
-        value = {
-            name: parts if name == field else rest[name]
-            for name in whole.shape["properties"]
-            if name in (field, *rest)
-        }
-        return (value, faults) if (faults := whole.violations(value)) else await vet(turn, value)
-
-    if not fields:
-        value, problems = await vet_whole(job, {})
-        if problems:
-            raise Failure(
-                "checks", f"its work failed its checks: {'; '.join(problems)}", fallback=True
-            )
-        return value
-    assignment = card(job, {**also_shown, field: parts}, prompts.rest(field))
-    required = [name for name in whole.shape.get("required", ()) if name != field]
-    assignment.contract = Contract(
-        {
-            "type": "object",
-            "properties": fields,
-            "required": required,
-            "additionalProperties": False,
-        }
-    )
-    assignment.vet = vet_whole
-    return await Conversation(job.at("rest"), assignment).deliver()
+    output, problems = await vet(job, output)
+    if not problems:
+        return output
+    job.record("check", "; ".join(problems))
+    changes = [_as_change(problem, output, whole.shape) for problem in problems]
+    return await revise(job.at("correction"), output, changes, {}, failed_checks=1)
 
 
-async def _parts(
-    job: Job, field: str, each: str, contract: Contract, also_shown: Mapping[str, Any]
+async def _elements(
+    job: Job, parts: Parts, schema: Schema, also_shown: Mapping[str, Any]
 ) -> list[Any]:
-    reading = job.attempt.reading
-    forbidden = [
-        Check(forbids=c.forbids, message=c.message)
-        for c in uses.checks_of(job.run.agency, job.step)
-    ]
-
-    async def vet_part(turn: Job, value: Any) -> tuple[Any, list[str]]:
-        value, problems = (
-            with_evidence(turn, value, contract.shape) if contract.cites else (value, [])
-        )
-        return value, problems + [
-            p for check in forbidden for p in checks.failures(check, value, reading.scope)
-        ]
-
-    parts: list[Any] = []
-    for n, element in enumerate(reading.elements(each), 1):
+    written: list[Any] = []
+    for n, element in enumerate(job.attempt.reading.elements(parts.each), 1):
         if element is None:
             continue
         here = job.at(f"part-{n}")
-        assignment = card(job, {**also_shown, "part": element}, prompts.part(field))
-        assignment.contract, assignment.vet, assignment.acceptance = contract, vet_part, ()
-        assignment.used_quotes = [leaf for _, leaf in leaves(parts) if isinstance(leaf, str)]
+        assignment = card(job, {**also_shown, "part": element}, prompts.part(parts.field))
+        assignment.used_quotes = [leaf for _, leaf in leaves(written) if isinstance(leaf, str)]
         try:
-            parts.append(await Conversation(here, assignment).deliver())
+            written.append(await _piece(here, assignment, schema))
         except Failure as failure:
             if failure.code != "no-evidence":
                 raise
-            here.record("gap", f"part {n} of '{field}' was left out: it had nothing new to quote")
-    return parts
+            here.record(
+                "gap", f"part {n} of '{parts.field}' was left out: it had nothing new to quote"
+            )
+    if not written and schemas.cites(schema):
+        raise Failure(
+            "no-evidence", f"'{parts.each}' holds nothing to quote, so nothing was written"
+        )
+    return written
+
+
+async def _piece(job: Job, assignment: Assignment, schema: Schema) -> Any:
+    """The step's checks are about the whole output, so a piece meets only the evidence rules."""
+    contract = assignment.contract = Contract(schema)
+
+    async def vet_piece(turn: Job, value: Any) -> tuple[Any, list[str]]:
+        return with_evidence(turn, value, contract.shape) if contract.cites else (value, [])
+
+    assignment.vet = vet_piece
+    return await Conversation(job, assignment).deliver()
+
+
+def _as_change(problem: str, output: Any, shape: Schema) -> dict[str, str]:
+    """A problem that starts with a place is put right there; any other, wherever it takes."""
+    where, colon, fix = problem.partition(": ")
+    if colon and edits.exists(where, output, shape):
+        return {"where": where, "fix": fix}
+    return {"where": edits.WHOLE, "fix": problem}
 
 
 async def revise(
-    job: Job, old: Any, changes: Sequence[Mapping[str, Any]], material: Mapping[str, Any]
+    job: Job,
+    old: Any,
+    changes: Sequence[Mapping[str, Any]],
+    material: Mapping[str, Any],
+    failed_checks: int = 0,
 ) -> Any:
     """The author rewrites the listed places. Whatever it sends, nothing else can change."""
     places = edits.outermost((change["where"] for change in changes), old)
     parts = job.step.parts
     written_from = {parts.each: job.attempt.reading.elements(parts.each)} if parts else {}
-    assignment = card(
-        job, {**written_from, **material, "your_work": old}, prompts.revise(changes, places)
-    )
+    shown = {**written_from, **material, "your_work": old}
+    assignment = card(job, shown, prompts.revise(changes, places))
 
     async def vet_revision(turn: Job, new: Any) -> tuple[Any, list[str]]:
         new, problems = await vet(turn, new)
@@ -127,8 +120,6 @@ async def revise(
             f"{place}: you may not change this; put it back" for place in strays
         ]
 
-    assignment.contract, assignment.vet = (
-        edits.Revision(assignment.contract, old, places),
-        vet_revision,
-    )
+    assignment.contract = edits.Revision(assignment.contract, old, places)
+    assignment.vet, assignment.failed_checks = vet_revision, failed_checks
     return await Conversation(job, assignment).deliver()

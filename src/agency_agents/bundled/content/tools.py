@@ -1,0 +1,69 @@
+"""The content agency's house knowledge and format converters. Replace the lists with your own."""
+
+import html
+import re
+from collections.abc import Iterator
+from typing import Any, Literal
+
+from agency_agents import tool
+
+# These only look things up or reshape text, so nothing that they return is evidence.
+helper = tool(effect="read", trusted=True, cite=False, grounded=False)
+
+TAGS = ["trend", "guide", "comparison", "budget", "safety", "energy", "family", "history"]
+TEMPLATES = {
+    "trend": "What is changing; the evidence; what it costs; what to do now.",
+    "guide": "The problem; the choices; the steps; the common mistakes.",
+    "explainer": "What it is; where it came from; why it matters.",
+}
+GLOSSARY = {
+    "hub": "A device that links the others, and runs their routines without the internet.",
+    "neutral wire": "The return wire that most smart switches need for their own power.",
+    "scene": "A saved setting for several devices, started with one tap.",
+    "网关": "连接各个设备、断网时也能执行联动的中枢设备。",
+    "零线": "多数智能开关给自身供电所需的回路线。",
+}
+
+
+@helper
+def tags() -> list[str]:
+    """List our tags."""
+    return TAGS
+
+
+@helper
+def template(kind: Literal["trend", "guide", "explainer"]) -> str:
+    """Get an article template."""
+    return TEMPLATES[kind]
+
+
+@helper
+def glossary(term: str) -> str:
+    """Look up a term."""
+    return GLOSSARY.get(term.strip().lower(), f"Not listed. We have: {', '.join(GLOSSARY)}.")
+
+
+@helper
+def convert(text: str, to: Literal["html", "plain"]) -> str:
+    """Convert Markdown for a channel."""
+    plain = re.sub(r"^#+ +|\*\*|`", "", text, flags=re.MULTILINE)
+    if to == "plain":
+        return plain
+    return "\n".join(f"<p>{html.escape(part.strip())}</p>" for part in plain.split("\n\n"))
+
+
+def ends_in_full_sentences(output: Any) -> list[str]:
+    """A decoder that reaches a field's length limit stops in mid-sentence."""
+    return [
+        f"{place}: it stops in mid-sentence; write less, and end with a full stop"
+        for place, text in _texts(output, "")
+        if re.search(r"[\w,，、:：;；-]\s*$", text) and not re.search(r"#\S+\s*$", text)
+    ]
+
+
+def _texts(value: Any, place: str) -> Iterator[tuple[str, str]]:
+    if isinstance(value, dict) and "text" in value:
+        yield f"{place}text", value["text"]
+    elif isinstance(value, dict | list):
+        for key, part in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from _texts(part, f"{place}{key}.")
