@@ -9,11 +9,14 @@ from typing import Any, NamedTuple
 
 from agency_agents.core import events as ev
 from agency_agents.core.reading import start_scope
+from agency_agents.core.usage import Usage
 from agency_agents.definition.agency import ModelSpec, Tool
 from agency_agents.definition.schemas import properties_of
 from agency_agents.models.base import Model
 from agency_agents.runtime.journal import Journal
+from agency_agents.runtime.pool import Pool
 from agency_agents.runtime.program import Program
+from agency_agents.runtime.twins import TwinModel, Twins, TwinTool
 from agency_agents.runtime.world import World
 from agency_agents.store.store import Store
 from agency_agents.tools.base import Kind
@@ -64,6 +67,8 @@ class Run:
     deciding: Deciding
     backoff: float
     """Seconds before the first retry."""
+    twins: Twins | None = None
+    pool: Pool | None = None
     halted: ev.RunMoved | None = None
     settled: asyncio.Event = field(default_factory=asyncio.Event)
     """Pulsed when a reservation is settled."""
@@ -74,6 +79,8 @@ class Run:
     def __post_init__(self) -> None:
         self.state = self.journal.state
         self.agency = self.program.agency
+        if self.pool:
+            self.settled = self.pool.settled
 
     def halt(self, status: ev.Status, code: str, reason: str) -> Halted:
         """Start nothing new. Calls under way may finish, since they are paid for."""
@@ -82,10 +89,23 @@ class Run:
         self.settled.set()
         return Halted()
 
+    def pool_has_room(self, wanted: Usage) -> bool:
+        """False while other runs' calls in flight take it up. Raises Halted when it is spent."""
+        if self.pool is None or self.pool.has_room(wanted):
+            return True
+        if self.pool.over:
+            reason = f"the overall budget of {self.pool.over} is spent. Raise it, and run again"
+            raise self.halt("stopped", "budget", reason)
+        return False
+
     def model(self, spec: ModelSpec) -> Model:
+        if self.twins and not self.world.only_model:
+            return TwinModel(self.twins)
         return self.world.model(spec)
 
     def kind(self, tool: Tool) -> Kind[Any]:
+        if self.twins:
+            return TwinTool(self.twins, tool)
         return self.world.kind(self.agency, tool, start_scope(self.state))
 
     @cached_property

@@ -19,6 +19,7 @@ from agency_agents.definition import code, load
 from agency_agents.definition.agency import Agency, Budget
 from agency_agents.definition.build import build
 from agency_agents.definition.inputs import prepare_input
+from agency_agents.definition.twins import load_rules
 from agency_agents.definition.yaml_tree import Node
 from agency_agents.errors import (
     DefinitionError,
@@ -32,9 +33,11 @@ from agency_agents.models.base import Model
 from agency_agents.runtime import approvals
 from agency_agents.runtime.journal import Commits, Journal, Listener
 from agency_agents.runtime.loading import ModelChoice, load_agency, tiers_in_use
+from agency_agents.runtime.pool import Pool
 from agency_agents.runtime.program import Program
 from agency_agents.runtime.run import Deciding, Run, Waiting
 from agency_agents.runtime.scheduler import Scheduler
+from agency_agents.runtime.twins import Faults, Twins, rules_of
 from agency_agents.runtime.world import World
 from agency_agents.store import registry
 from agency_agents.store.store import Store, Tail
@@ -50,6 +53,7 @@ class Runner:
 
     `model` replaces the agencies' models: a name, names by tier, or a Model such as a Script.
     `on_event` sees every event as it happens, and `say` gets lines about downloads.
+    `faults` are injected into the calls of its runs on twins.
     """
 
     def __init__(
@@ -60,11 +64,13 @@ class Runner:
         on_event: Listener | None = None,
         say: Callable[[str], None] = lambda line: None,
         backoff_seconds: float = 0.25,
+        faults: Faults | None = None,
     ) -> None:
         self.store = Store(store)
         self.world = World(self.store.folder, model if isinstance(model, Model) else None, say)
         self._model = None if isinstance(model, Model) else model
         self._listener, self._backoff = on_event, backoff_seconds
+        self._faults = faults or Faults()
         self._commits = Commits(self.store)
         self._programs: dict[int, Program] = {}
         self._active: dict[str, Scheduler] = {}
@@ -84,14 +90,15 @@ class Runner:
         """An agency and its warnings. Raises DefinitionError with every mistake."""
         shared = registry.definitions(self.store.db)
         loaded, problems = await load_agency(self.world, load.find(agency), shared, self._model)
+        load_rules(loaded, problems)
         if not all(problem.warning for problem in problems):
             raise DefinitionError(problems)
         return loaded, problems
 
-    async def load(self, agency: str | Path) -> Agency:
-        """As `check`, but anything missing on this machine is an error too."""
+    async def load(self, agency: str | Path, *, twin: bool = False) -> Agency:
+        """As `check`, but what this machine lacks is an error too, unless twins will stand in."""
         loaded, warnings = await self.check(agency)
-        if warnings:
+        if warnings and not twin:
             raise DefinitionError(warnings)
         return loaded
 
@@ -101,14 +108,17 @@ class Runner:
         input: str | Mapping[str, Any] | None = None,
         *,
         budget: Mapping[str, Any] | None = None,
+        twin: bool = False,
+        seed: int = 0,
         shadow: bool = False,
         pause_before: Iterable[str] = (),
         name: str | None = None,
+        pool: Pool | None = None,
     ) -> Result:
         """Run until it ends or waits for a person. A run with this `name` is continued."""
         if name and (earlier := self.store.run_named(name)):
-            return await self.resume(earlier)
-        agency = agency if isinstance(agency, Agency) else await self.load(agency)
+            return await self.resume(earlier, budget=budget, pool=pool)
+        agency = agency if isinstance(agency, Agency) else await self.load(agency, twin=twin)
         pauses = tuple(pause_before)
         for step in set(pauses) - agency.flow.keys():
             raise UsageError(
@@ -116,8 +126,9 @@ class Runner:
             )
         given, today = ev.Payload(prepare_input(agency, input)), datetime.date.today().isoformat()
         start = ev.RunStarted(ev.Payload(agency), given, today, shadow=shadow, pause_before=pauses)
+        start.twin = seed if twin else None
         state = RunState("r-" + secrets.token_hex(6), start)
-        run = self._open(state, Tail(state.id, name=name, events=[start]))
+        run = self._open(state, Tail(state.id, name=name, events=[start]), pool)
         changed = _budget(state, budget)
         await self._prepare(run)
         start.at = state.last_at = time.time()
@@ -126,13 +137,18 @@ class Runner:
         return await self._drive(Scheduler(run))
 
     async def resume(
-        self, run: str, *, budget: Mapping[str, Any] | None = None, force: bool = False
+        self,
+        run: str,
+        *,
+        budget: Mapping[str, Any] | None = None,
+        force: bool = False,
+        pool: Pool | None = None,
     ) -> Result:
         """Continue a run. `force` takes it from a process that is alive but stuck."""
         if (tail := self.store.claim(run, force)) is None:
             fix = f"wait for it, or use `agency stop {run}`; if that process is frozen, add --force"
             raise StoreError("owned", f"another process is running {run}", fix)
-        return await self._continue(tail, budget)
+        return await self._continue(tail, budget, pool=pool)
 
     async def answer(
         self, question: str, choice: str, value: Any = None, *, by: str = ""
@@ -183,13 +199,18 @@ class Runner:
         return await self._continue(tail, stopping=isinstance(signal, ev.RunMoved))
 
     async def _continue(
-        self, tail: Tail, budget: Mapping[str, Any] | None = None, stopping: bool = False
+        self,
+        tail: Tail,
+        budget: Mapping[str, Any] | None = None,
+        stopping: bool = False,
+        pool: Pool | None = None,
     ) -> Result:
         try:
             state = self.store.state(tail.run)
             if state.status in ("succeeded", "failed"):
                 return result_of(state)
-            scheduler, changed = Scheduler(run := self._open(state, tail)), _budget(state, budget)
+            run = self._open(state, tail, pool)
+            scheduler, changed = Scheduler(run), _budget(state, budget)
             if not stopping:
                 await self._prepare(run)
             run.journal.add(ev.RunMoved("running"))
@@ -202,14 +223,17 @@ class Runner:
             if not tail.release:
                 self.store.abandon(tail.run)
 
-    def _open(self, state: RunState, tail: Tail) -> Run:
+    def _open(self, state: RunState, tail: Tail, pool: Pool | None) -> Run:
         if (program := self._programs.pop(id(state.agency), None)) is None:
             program = Program(state.agency)
         self._programs[id(state.agency)] = program
         if len(self._programs) > _PROGRAMS_KEPT:
             del self._programs[next(iter(self._programs))]
         journal = Journal(state, tail, self._commits, self._listener)
-        return Run(journal, program, self.world, self.store, _DECIDING, self._backoff)
+        run = Run(journal, program, self.world, self.store, _DECIDING, self._backoff, pool=pool)
+        if state.start.twin is not None:
+            run.twins = Twins(state, program, rules_of(program), self._faults, self.world)
+        return run
 
     async def _prepare(self, run: Run) -> None:
         """Downloads and loading are not the run's working time, and a missing key costs nothing."""
@@ -225,12 +249,16 @@ class Runner:
     async def _drive(self, scheduler: Scheduler) -> Result:
         state, tail = scheduler.state, scheduler.run.journal.tail
         self._active[state.id] = scheduler
+        if pool := scheduler.run.pool:
+            pool.join(state)
         if self._poller is None:
             self._poller = asyncio.get_running_loop().call_later(_POLL_SECONDS, self._poll)
         try:
             await scheduler.drive()
         finally:
             del self._active[state.id]
+            if pool:
+                pool.leave(state)
             scheduler.run.journal.on_error = lambda error: (
                 None
             )  # no cycle, so memory is freed at once
@@ -252,13 +280,17 @@ class Runner:
 
 
 def _budget(state: RunState, changes: Mapping[str, Any] | None) -> ev.BudgetChanged | None:
-    if not changes:
-        return None
+    return (
+        ev.BudgetChanged(changed_budget(state.agency, state.budget, changes)) if changes else None
+    )
+
+
+def changed_budget(agency: Agency, budget: Budget, changes: Mapping[str, Any]) -> Budget:
     problems: list[Problem] = []
     given = build(Budget, Node.of(dict(changes), "--budget"), problems)
     if problems or given is None:
         raise UsageError("bad-budget", problems[0].cause, problems[0].fix)
-    chains = (state.agency.models[tier] for tier in tiers_in_use(state.agency))
+    chains = (agency.models[tier] for tier in tiers_in_use(agency))
     if "cost_usd" in changes and (
         unpriced := [s.use for c in chains for s in c if s.price is None]
     ):
@@ -266,7 +298,7 @@ def _budget(state: RunState, changes: Mapping[str, Any] | None) -> ev.BudgetChan
         raise UsageError(
             "unknown-price", cause, "give the model a `price`, or set a budget in tokens"
         )
-    return ev.BudgetChanged(replace(state.budget, **{key: getattr(given, key) for key in changes}))
+    return replace(budget, **{key: getattr(given, key) for key in changes})
 
 
 def _confirm_code(run: Run) -> None:

@@ -13,6 +13,7 @@ from agency_agents.definition import code
 from agency_agents.definition.agency import Agency, ModelSpec, Tool
 from agency_agents.definition.build import build
 from agency_agents.definition.expressions import render
+from agency_agents.definition.twins import TWIN
 from agency_agents.definition.yaml_tree import Node
 from agency_agents.errors import DefinitionError, Problem, SetupError
 from agency_agents.models import open_model
@@ -55,6 +56,8 @@ class World:
 
     async def ready(self, model: Model) -> None:
         """Prepare a model once. Raises SetupError."""
+        if model.spec is TWIN:  # each run has its own, so remembering them would leak
+            return
         if model not in self._prepared:
             model.check()
             self._prepared[model] = self.spawn(model.prepare(self._say))
