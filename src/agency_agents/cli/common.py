@@ -3,7 +3,9 @@
 import io
 import re
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 import click
@@ -47,6 +49,18 @@ def table(rows: Iterable[Iterable[Any]]) -> str:
         "  ".join(c + " " * (w - cell_len(c)) for c, w in zip(row, widths, strict=True)).rstrip()
         for row in cells
     )
+
+
+@contextmanager
+def writing_to(path: Path) -> Iterator[None]:
+    from agency_agents.errors import UsageError
+
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        yield
+    except OSError as error:
+        cause = f"cannot write to {error.filename or path}: {error.strerror}"
+        raise UsageError("bad-file", cause, "choose another place, or close the file") from None
 
 
 def pairs(written: Iterable[str], option: str) -> dict[str, str]:

@@ -2,32 +2,53 @@
 
 import asyncio
 import sys
-from collections.abc import Awaitable, Callable
+import tempfile
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypeVar
 
 import click
+from msgspec.structs import asdict
 
 from agency_agents.cli import asking
-from agency_agents.cli.common import out, out_json, say
+from agency_agents.cli.common import out, out_json, say, writing_to
 from agency_agents.cli.progress import Progress, spent
+from agency_agents.core.state import RunState
 from agency_agents.errors import UsageError
 from agency_agents.runtime.loading import ModelChoice
 from agency_agents.runtime.runner import Runner
+from agency_agents.store.store import Store
 from agency_agents.values import pretty
 from agency_agents.views.document import document
 from agency_agents.views.result import Result
+from agency_agents.views.self_check import self_check, summed_up
 
 T = TypeVar("T")
 EXIT_CODES = {"succeeded": 0, "waiting": 3}
 
 
-def using_runner(work: Callable[[Runner], Awaitable[T]], **options: Any) -> T:
-    async def main() -> T:
-        async with Runner(say=say, **options) as runner:
-            return await work(runner)
+@contextmanager
+def _opened(**options: Any) -> Iterator[tuple[Runner, Callable[[Any], Any]]]:
+    """A Runner, and a way to wait for it. Between waits, Ctrl-C interrupts a prompt as usual."""
+    with asyncio.Runner() as loop:
+        runner = Runner(say=say, **options)
+        try:
+            yield runner, loop.run
+        finally:
+            loop.run(runner.__aexit__())
 
-    return asyncio.run(main())
+
+def using_runner(work: Callable[[Runner], Awaitable[T]], **options: Any) -> T:
+    with _opened(**options) as (runner, wait):
+        done: T = wait(work(runner))
+        return done
+
+
+def looking(work: Callable[[Runner], Awaitable[T]], **options: Any) -> T:
+    """As `using_runner`, but it leaves no store behind where there was none."""
+    with tempfile.TemporaryDirectory() as scratch:
+        return using_runner(work, store=None if Store.exists() else scratch, **options)
 
 
 def follow(
@@ -40,60 +61,62 @@ def follow(
     progress = Progress()
     in_person = not as_json and sys.stdin.isatty() and sys.stderr.isatty()
     if out_dir:  # find out now, not after the run has been paid for
-        _save(out_dir, {})
-
-    async def work(runner: Runner) -> tuple[Result, str]:
-        with progress:
-            result = await start(runner)
-        while (
-            in_person and result.status == "waiting" and (answer := asking.ask(result.questions[0]))
-        ):
-            with progress:
-                result = await runner.answer(result.questions[0].id, *answer)
-        return result, document(
-            runner.store.state(result.run)
-        ) if result.status == "succeeded" else ""
-
+        with writing_to(out_dir / "-"):
+            tempfile.TemporaryFile(dir=out_dir).close()
     try:
-        result, text = using_runner(work, model=model, on_event=progress.see)
+        with _opened(model=model, on_event=progress.see) as (runner, wait):
+            with progress:
+                result = wait(start(runner))
+            while in_person and result.status == "waiting" and result.questions:
+                if (answer := asking.ask(result.questions[0])) is None:
+                    break
+                with progress:
+                    result = wait(_answer(runner, result, *answer))
+            state = runner.store.state(result.run)
     except KeyboardInterrupt:
-        say(
-            f"Interrupted. Continue: agency resume {progress.run}"
-            if progress.run
-            else "Interrupted."
-        )
+        say("\nInterrupted." + f" Continue: agency resume {progress.run}" * bool(progress.run))
         raise
     if as_json:
-        out_json(result)
-    elif text:
-        out(text.rstrip())
-    say(closing_lines(result))
-    if out_dir and text:
-        stem = f"{Path(result.agency).name}-{result.run}"
-        _save(out_dir, {f"{stem}.md": text, f"{stem}.json": pretty(result.output) + "\n"})
+        out_json(described(state, result))
+    elif result.status == "succeeded":
+        out(document(state).rstrip())
+    say(closing_lines(state, result))
+    save(out_dir, state, result)
     click.get_current_context().exit(EXIT_CODES.get(result.status, 1))
 
 
-def _save(folder: Path, files: dict[str, str]) -> None:
+async def _answer(runner: Runner, result: Result, choice: str, value: Any) -> Result:
     try:
-        folder.mkdir(parents=True, exist_ok=True)
-        for name, text in files.items():
-            (folder / name).write_text(text, "utf-8")
-            say(f"Saved {folder / name}")
-    except OSError as error:
-        raise UsageError(
-            "bad-folder", f"cannot write to {folder}: {error.strerror}", "choose another --out"
-        ) from None
+        return await runner.answer(result.questions[0].id, choice, value)
+    except UsageError as error:  # someone else, or its deadline, came first
+        say(error.cause)
+        return await runner.resume(result.run)
 
 
-def closing_lines(result: Result) -> str:
+def save(folder: Path | None, state: RunState, result: Result, quiet: bool = False) -> None:
+    if folder is None or result.status != "succeeded":
+        return
+    stem = f"{Path(result.agency).name}{'-twin' * result.twin}-{result.run}"
+    for suffix, text in {"md": document(state), "json": pretty(result.output) + "\n"}.items():
+        with writing_to(path := folder / f"{stem}.{suffix}"):
+            path.write_text(text, "utf-8")
+        if not quiet:
+            say(f"Saved {path}")
+
+
+def described(state: RunState, result: Result) -> dict[str, Any]:
+    """What --json prints of a run."""
+    return asdict(result) | {"self_check": self_check(state)}
+
+
+def closing_lines(state: RunState, result: Result) -> str:
     marks = " on twins" * result.twin + " in shadow" * result.shadow
-    ran = f" ({', '.join(result.models)})" if result.models else ""
+    ran = f" ({', '.join(result.models)})" if result.models not in ([], ["twin"]) else ""
     lines = [f"note: {caveat}" for caveat in result.caveats]
-    lines += [
-        f"write: {effect.tool} in '{effect.task}': {effect.outcome}" for effect in result.effects
-    ]
+    write = "twin write" if result.twin else "write"
+    lines += [f"{write}: {e.tool} in '{e.task}': {e.outcome}" for e in result.effects]
     lines += map(asking.describe, result.questions)
+    lines.append(summed_up(self_check(state)))
     lines.append(
         f"{result.run} {result.status}{marks}: {result.seconds:.1f}s, {spent(result.usage)}{ran}"
     )

@@ -1,6 +1,7 @@
 """The commands that only look: at an agency, at runs, and at the inbox."""
 
 import time
+from collections import Counter
 from contextlib import closing
 
 import click
@@ -14,6 +15,7 @@ from agency_agents.cli.common import (
     say,
     table,
 )
+from agency_agents.cli.simulating import simulate
 
 
 @click.command()
@@ -26,17 +28,10 @@ def check(agency: str, models: tuple[str, ...], as_json: bool) -> None:
     \b
       agency check ./my-team
     """
-    import tempfile
-
-    from agency_agents.cli.following import using_runner
-    from agency_agents.store.store import Store
+    from agency_agents.cli.following import looking
     from agency_agents.views import overview
 
-    with tempfile.TemporaryDirectory() as scratch:  # checking leaves no store behind
-        store = None if Store.exists() else scratch
-        loaded, warnings = using_runner(
-            lambda runner: runner.check(agency), store=store, model=model_choice(models)
-        )
+    loaded, warnings = looking(lambda runner: runner.check(agency), model=model_choice(models))
     for warning in warnings:
         say(f"warning: {warning}")
     described = overview.overview(loaded)
@@ -100,27 +95,33 @@ def show(run: str, task: str | None, as_json: bool) -> None:
       agency show r-5f2c81d09a3e
       agency show r-5f2c81d09a3e draft
     """
-    from msgspec.structs import asdict
-
-    from agency_agents.cli.following import closing_lines
+    from agency_agents.cli.following import closing_lines, described
     from agency_agents.cli.progress import task_row
     from agency_agents.store.store import Store
+    from agency_agents.values import shorten
     from agency_agents.views import history
     from agency_agents.views.document import document
     from agency_agents.views.result import result_of
+    from agency_agents.views.self_check import GUARDS, self_check
 
     with closing(Store()) as store:
         owned, state = store.is_owned(run), store.state(run)
     result = result_of(state, owned)
     if as_json:
         detail = {"history": history.history(state, task)} if task else {}
-        out_json(asdict(result) | {"tasks": history.cards(state)} | detail)
+        out_json(described(state, result) | {"tasks": history.cards(state)} | detail)
     elif task:
         out(history.in_words(history.history(state, task)))
     else:
         out(table(task_row(one, state.last_at) for one in history.tree(state)))
+        checked = self_check(state)
+        marks = ([c.task, *("TRIPPED" if t else "-" for t in c.guards.values())] for c in checked)
+        out("\n" + table([["SELF-CHECK", *GUARDS], *marks]))
+        for one in checked:
+            for cause, times in Counter(one.causes).items():
+                out(f"{one.task}, {shorten(cause)}" + f" ({times} times)" * (times > 1))
         out("\n" + document(state) if result.status == "succeeded" else "")
-        out(closing_lines(result))
+        out(closing_lines(state, result))
 
 
 @click.command()
@@ -142,4 +143,4 @@ def inbox(as_json: bool) -> None:
         say("Nothing is waiting.")
 
 
-COMMANDS = (check, runs, show, inbox)
+COMMANDS = (check, runs, show, inbox, simulate)

@@ -2,6 +2,8 @@
 
 import sys
 import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 from agency_agents.cli.common import safe, say
@@ -15,13 +17,9 @@ _COLOURS = {"done": "green", "failed": "red", "blocked": "yellow", "skipped": "d
 
 
 def money(cost_usd: float | None) -> str:
-    return (
-        "cost unknown"
-        if cost_usd is None
-        else f"${cost_usd:.4f}"
-        if 0 < cost_usd < 1
-        else f"${cost_usd:.2f}"
-    )
+    if cost_usd is None:
+        return "cost unknown"
+    return f"${cost_usd:.4f}" if 0 < cost_usd < 1 else f"${cost_usd:,.2f}"
 
 
 def spent(usage: Spend) -> str:
@@ -34,6 +32,34 @@ def task_row(task: Task, now: float) -> list[str]:
     tokens = f"{task.usage.tokens:,} tokens" if task.usage.model_calls else ""
     cost = money(spend(task.usage).cost_usd) if task.usage.model_calls else ""
     return [task.state, task.id, task.card.to, seconds, tokens, cost, shorten(task.reason, 160)]
+
+
+@contextmanager
+def bar(total: int, what: str, done: int = 0) -> Iterator[Callable[[str], None]]:
+    """Yields a function that counts one more, and says its line if there is one."""
+    from rich import progress
+    from rich.console import Console
+
+    columns = (
+        progress.BarColumn(),
+        progress.MofNCompleteColumn(),
+        what,
+        progress.TimeElapsedColumn(),
+    )
+    shown = progress.Progress(*columns, console=Console(stderr=True), redirect_stdout=False)
+    task, live = shown.add_task(what, total=total, completed=done), sys.stderr.isatty()
+
+    def advance(line: str) -> None:
+        nonlocal done
+        done += 1
+        shown.advance(task)
+        if line:
+            say(line)
+        if not live and 10 * done // total > 10 * (done - 1) // total:
+            say(f"{done:,} of {total:,} {what}")
+
+    with shown if live else nullcontext():
+        yield advance
 
 
 class Progress:
@@ -52,17 +78,17 @@ class Progress:
 
     def see(self, state: RunState, event: ev.AnyEvent) -> None:
         if not self.run:
-            say(f"Run {state.id} of {state.agency.name}")
+            say(
+                f"Run {state.id} of {state.agency.name}"
+                + " on twins" * (state.start.twin is not None)
+            )
         self._state, self.run = state, state.id
         if sys.stderr.isatty():
             self._live = self._live or self._start_live()
         elif isinstance(event, ev.TaskMoved) and event.state != "ready":
             row = task_row(state.tasks[event.task], event.at)
-            say(
-                "  ".join(
-                    filter(None, [f"{row[0]:9}", *row[1 : None if event.state in FINISHED else 3]])
-                )
-            )
+            cells = row[1:] if event.state in (*FINISHED, "blocked") else row[1:3]
+            say("  ".join(filter(None, [f"{row[0]:9}", *cells])))
 
     def _start_live(self) -> Any:
         from rich.console import Console

@@ -1,12 +1,18 @@
 """The commands that start or continue a run."""
 
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from agency_agents.cli.common import json_option, model_choice, model_option, pairs, say
 
+if TYPE_CHECKING:
+    from agency_agents.definition.agency import Agency
+
+input_option = click.option(
+    "--input", "inputs", multiple=True, metavar="KEY=VALUE", help="One field of the input."
+)
 out_option = click.option(
     "--out", "out_dir", type=click.Path(file_okay=False, path_type=Path),
     help="Also save the deliverable in this folder, as Markdown and JSON.",
@@ -24,63 +30,82 @@ def budget_of(written: tuple[str, ...]) -> dict[str, Any]:
     return {key: typed(value, {}) for key, value in pairs(entries, "--budget").items()}
 
 
+def input_of(agency: "Agency", text: str | None, inputs: tuple[str, ...]) -> dict[str, Any]:
+    from agency_agents.definition.inputs import first_field
+
+    return pairs(inputs, "--input") | ({} if text is None else {first_field(agency): text})
+
+
 @click.command()
 @click.argument("agency")
 @click.argument("text", required=False)
+@input_option
 @click.option(
-    "--input", "inputs", multiple=True, metavar="KEY=VALUE", help="One field of the input."
-)
-@click.option(
-    "--input-file",
-    type=click.Path(exists=True, dir_okay=False, path_type=Path),
-    help="The input, as JSON.",
-)
+    "--input-file", type=click.Path(exists=True, dir_okay=False, path_type=Path),
+    help="The input as JSON, or a batch with one run for each row: .jsonl or .csv.",
+)  # fmt: skip
 @model_option
 @budget_option
+@click.option("--twin", is_flag=True, help="Use stand-ins for models and outside tools.")
+@click.option("--seed", default=0, help="With --twin: another seed gives other answers.")
 @click.option("--shadow", is_flag=True, help="Record writes instead of making them.")
 @click.option(
     "--pause-before", multiple=True, metavar="STEP", help="Wait for a person before this step."
 )
+@click.option("--name", help="Continue the run or batch of this name, or start it.")
+@click.option("--detach", is_flag=True, help="Print the run's id, and go on in the background.")
+@click.option(
+    "--concurrency", default=8, type=click.IntRange(1), show_default=True,
+    help="In a batch: rows at once.",
+)  # fmt: skip
+@click.option(
+    "--total-budget", "totals", multiple=True, metavar="KEY=VALUE",
+    help="In a batch: a limit for all the rows together.",
+)  # fmt: skip
+@click.option(
+    "--results", type=click.Path(dir_okay=False, path_type=Path),
+    help="In a batch: the results file, .csv or .jsonl. By default it is beside the input.",
+)  # fmt: skip
 @out_option
 @json_option
-def run(
-    agency: str,
-    text: str | None,
-    inputs: tuple[str, ...],
-    input_file: Path | None,
-    models: tuple[str, ...],
-    budgets: tuple[str, ...],
-    shadow: bool,
-    pause_before: tuple[str, ...],
-    out_dir: Path | None,
-    as_json: bool,
-) -> None:
+def run(agency: str, text: str | None, input_file: Path | None, **given: Any) -> None:
     """Run an agency: a folder, or a bundled one by name.
 
     TEXT fills the first field of its input.
 
     \b
       agency run content "a guide to smart lighting" --input docs=./notes
+      agency run content --input-file requests.csv --total-budget cost_usd=5
     """
-    from agency_agents.cli.following import follow
-    from agency_agents.definition.inputs import first_field, read_input
+    from agency_agents.cli import batching, detaching, following
+    from agency_agents.definition.inputs import read_input
+    from agency_agents.definition.rows import JSON_LINES, TABLES, read_rows
     from agency_agents.runtime.runner import Runner
-    from agency_agents.views.result import Result
 
-    given = (read_input(input_file) if input_file else {}) | pairs(inputs, "--input")
+    batch = input_file if input_file and input_file.suffix.lower() in TABLES + JSON_LINES else None
+    if not batch and (given["totals"] or given["results"]):
+        raise click.UsageError("--total-budget and --results need an --input-file with rows")
+    from_file = read_input(input_file) if input_file and not batch else {}
+    options = {key: given[key] for key in ("twin", "seed", "shadow", "pause_before", "name")}
+    options["budget"], model = budget_of(given["budgets"]), model_choice(given["models"])
 
-    async def start(runner: Runner) -> Result:
-        loaded = await runner.load(agency)
-        typed_text = {} if text is None else {first_field(loaded): text}
-        return await runner.run(
-            loaded,
-            given | typed_text,
-            budget=budget_of(budgets),
-            shadow=shadow,
-            pause_before=pause_before,
-        )
+    async def load(runner: Runner) -> tuple["Agency", Any]:
+        loaded = await runner.load(agency, twin=given["twin"])
+        input = from_file | input_of(loaded, text, given["inputs"])
+        return loaded, read_rows(batch, loaded, input) if batch else input
 
-    follow(start, as_json, out_dir, model_choice(models))
+    async def start(runner: Runner) -> Any:
+        return await runner.run(*await load(runner), **options)
+
+    if given["detach"]:
+        following.using_runner(load, model=model)  # mistakes are reported here, not in a log
+        detaching.detach(given["name"], bool(batch), given["as_json"])
+    elif batch:
+        shown = {key: given[key] for key in ("concurrency", "results", "out_dir", "as_json")}
+        total = budget_of(given["totals"])
+        batching.follow_batch(load, batch, total=total, model=model, **shown, **options)
+    else:
+        following.follow(start, given["as_json"], given["out_dir"], model)
 
 
 @click.command()
@@ -144,12 +169,16 @@ def answer(
 def stop(run: str, as_json: bool) -> None:
     """Halt a run, wherever it is running. It can be resumed."""
     from agency_agents.cli.common import out_json
-    from agency_agents.cli.following import closing_lines, using_runner
+    from agency_agents.cli.following import closing_lines, described, using_runner
 
-    result = using_runner(lambda runner: runner.stop(run))
-    say(closing_lines(result))
+    async def halt(runner: Any) -> Any:
+        result = await runner.stop(run)
+        return runner.store.state(run), result
+
+    stopped = using_runner(halt)
+    say(closing_lines(*stopped))
     if as_json:
-        out_json(result)
+        out_json(described(*stopped))
 
 
 @click.command()

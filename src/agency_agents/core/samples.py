@@ -17,7 +17,7 @@ _AGREEING = ("pass", "APPROVED")
 _FORMATS = {
     "date": "2030-01-15", "date-time": "2030-01-15T09:00:00Z", "time": "09:00:00Z",
     "duration": "P1D", "email": "{}@twin.invalid", "hostname": "{}.invalid", "ipv4": "192.0.2.1",
-    "ipv6": "2001:db8::1", "uri": "https://twin.invalid/{}", "folder": ".",
+    "ipv6": "2001:db8::1", "uri": "https://twin.invalid/{}",
     "uuid": "00000000-0000-4000-8000-000000000000",
 }  # fmt: skip
 _IMPLIED = {"properties": "object", "items": "array", "minimum": "number", "maximum": "number"}

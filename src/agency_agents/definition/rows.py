@@ -1,0 +1,104 @@
+"""A batch's input file: JSON Lines or CSV, with one run's input in each row."""
+
+import csv
+import io
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from agency_agents.definition.agency import Agency
+from agency_agents.definition.inputs import MAX_INPUT_BYTES, first_field, prepare_input
+from agency_agents.definition.schemas import properties_of
+from agency_agents.definition.yaml_tree import read_text
+from agency_agents.errors import DefinitionError, Problem, UsageError, suggest
+
+TABLES, JSON_LINES = (".csv", ".tsv"), (".jsonl", ".ndjson")
+MAX_BATCH_BYTES = 100_000_000
+_MAX_PROBLEMS = 50
+
+Rows = Iterator[tuple[int, dict[str, Any] | UsageError]]
+
+
+def read_rows(path: Path, agency: Agency, common: Mapping[str, Any]) -> dict[int, dict[str, Any]]:
+    """Each row's input by its line. `common` fills what a row leaves out. Raises for bad rows."""
+    text = read_text(path, str(path), MAX_BATCH_BYTES)
+    rows, problems = {}, []
+    for line, row in (_table if path.suffix.lower() in TABLES else _json_lines)(text, agency):
+        try:
+            if isinstance(row, UsageError):
+                raise row
+            prepare_input(agency, given := {**common, **row})
+            rows[line] = given
+        except UsageError as error:
+            fix = "fill it in, or " * error.fix.startswith("add --input") + error.fix
+            problems.append(Problem(str(path), line, error.code, error.cause, fix))
+        if len(problems) >= _MAX_PROBLEMS:
+            break
+    if not rows and not problems:
+        problems.append(Problem(str(path), 0, "bad-input", "it has no rows", "add one for a run"))
+    if problems:
+        raise DefinitionError(problems)
+    return rows
+
+
+def _json_lines(text: str, agency: Agency) -> Rows:
+    for line, written in enumerate(text.split("\n"), 1):
+        row: dict[str, Any] | str | UsageError | None
+        try:
+            row = (
+                msgspec.json.decode(written, type=dict[str, Any] | str) if written.strip() else None
+            )
+        except (msgspec.DecodeError, RecursionError) as error:
+            fix = 'write one JSON object on each line, such as {"request": "…"}'
+            row = UsageError("bad-input", str(error), fix)
+        if row is not None:
+            yield line, {first_field(agency): row} if isinstance(row, str) else row
+
+
+def _table(text: str, agency: Agency) -> Rows:
+    fields, header = properties_of(agency.input), None
+    for line, cells in _records(text):
+        if isinstance(cells, UsageError):
+            yield line, cells
+        elif header is None:
+            by_case = {name.casefold(): name for name in fields}
+            header = [c if c in fields else by_case.get(c.casefold(), c) for c in cells]
+            if fault := _header_fault(header, fields):
+                yield line, fault
+                return
+        elif any(cells[len(header) :]) or any(
+            c and not h for h, c in zip(header, cells, strict=False)
+        ):
+            fix = "put a value in double quotes when it has the separator in it"
+            yield line, UsageError("bad-input", "it has a value under no column's name", fix)
+        else:
+            yield line, {name: cell for name, cell in zip(header, cells, strict=False) if cell}
+
+
+def _records(text: str) -> Iterator[tuple[int, list[str] | UsageError]]:
+    """The records that are not blank, each with the line where it starts."""
+    # The header holds only names of fields, so whichever separator it has is the file's.
+    separator = max(",;\t|", key=text.lstrip("\n").partition("\n")[0].count)
+    csv.field_size_limit(MAX_INPUT_BYTES)
+    reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True, strict=True)
+    line = 1
+    try:
+        for record in reader:
+            if any(cells := [cell.strip() for cell in record]):
+                yield line, cells
+            line = reader.line_num + 1
+    except csv.Error as error:
+        fix = 'close each quoted value right before its separator, and write "" for a quote in it'
+        yield line, UsageError("bad-input", f"this is not valid CSV: {error}", fix)
+
+
+def _header_fault(header: list[str], fields: Mapping[str, Any]) -> UsageError | None:
+    for name in filter(None, header):
+        if name not in fields:
+            cause = f"the first row must name the inputs, and there is no input '{name}'"
+            return UsageError("bad-input", cause, suggest(name, fields, "inputs"))
+        if header.count(name) > 1:
+            return UsageError("bad-input", f"two columns are named '{name}'", "remove one")
+    return None
