@@ -121,6 +121,8 @@ class TaskMoved(Event):
     outside: bool = False
     read: dict[str, int] = {}
     """Newer versions that it read after it began."""
+    question: str = ""
+    """What a blocked task waits for."""
 
 
 class CallStarted(Event):
@@ -137,7 +139,11 @@ class CallStarted(Event):
     follows: str = ""
     reserved: Usage = NOTHING
     instead: str = ""
-    """Why nothing is really called: `shadow`, or the key of the call whose result serves."""
+    """Why nothing is really called: `shadow`, `answer`, or the key of the call that serves."""
+    operation: str = ""
+    """A write's idempotency key, which every try at it shares."""
+    notes: int = 0
+    """How many of the run's notes had come when a model's prompt was made."""
 
 
 class CallEnded(Event):

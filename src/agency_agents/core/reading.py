@@ -20,14 +20,15 @@ class Reading:
         self, state: RunState, step: Step, needs: Dependencies, versions: Mapping[str, int]
     ) -> None:
         self._state, self._step, self._needs = state, step, needs
-        self.versions = dict(versions)
+        self.advanced: dict[str, int] = {}
+        """The newer versions that it has moved on to."""
         self._artifacts = {name: state.artifact(name, v) for name, v in versions.items()}
         self.scope = start_scope(state) | {name: a.value for name, a in self._artifacts.items()}
         """For the author's expressions. A model is shown only `values(paths)`."""
 
     def advance(self, step: str, version: int) -> None:
         """Read a newer version of a step from now on."""
-        self.versions[step] = version
+        self.advanced[step] = version
         artifact = self._artifacts[step] = self._state.artifact(step, version)
         self.scope[step] = artifact.value
 
@@ -55,6 +56,15 @@ class Reading:
             cause = f"'{expression}' has {len(found):,} elements, over the limit of {MAX_EACH:,}"
             raise ExpressionError("too-wide", cause + "; split the work into several runs")
         return found
+
+    def focus(self, index: int) -> str | None:
+        """See this element of the step's `each` as `item`. Returns why it is skipped, if it is."""
+        each = self._step.each or ""
+        self.scope["item"] = self.elements(each)[index]
+        origin = self._artifacts.get(each)
+        if origin and origin.each and (task := origin.tasks[index]).state == "skipped":
+            return f"'{task.id}' was skipped: {task.reason}"
+        return None
 
     def values(self, paths: Iterable[str]) -> dict[str, Any]:
         files = self._state.agency.files

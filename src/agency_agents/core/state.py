@@ -13,6 +13,7 @@ from agency_agents.definition.agency import Agency
 
 FINISHED = frozenset({"done", "skipped", "failed"})
 _WORKING = frozenset({"running", "reviewing", "revising", "blocked"}) | FINISHED
+_LOST = ev.Fault("lost", "the run was interrupted during it", unknown=True)
 NEXT: dict[str, frozenset[str]] = {
     "created": frozenset({"running"}),
     "ready": frozenset({"running"}),
@@ -32,6 +33,9 @@ class Task:
     reason: str = ""
     code: str = ""
     """What kind of failure the reason is."""
+    question: str = ""
+    """What it waits for, while blocked."""
+    wrote: bool = False
     output: Any = None
     sources: tuple[str, ...] = ()
     outside: bool = False
@@ -71,14 +75,25 @@ class Progress:
 @dataclass(slots=True)
 class Call:
     started: ev.CallStarted
-    notes_seen: int
     ended: ev.CallEnded | None = None
     in_flight: bool = True
     sources: tuple[str, ...] = ()
 
     @property
+    def notes_seen(self) -> int:
+        return self.started.notes
+
+    @property
+    def fault(self) -> ev.Fault | None:
+        return self.ended.fault if self.ended else _LOST
+
+    @property
     def result(self) -> Any:
         return self.ended.result.value if self.ended and self.ended.result else None
+
+    @property
+    def usage(self) -> Usage:
+        return self.ended.usage if self.ended else self.started.reserved
 
     @property
     def seconds(self) -> float:
@@ -96,6 +111,8 @@ class RunState:
         self.steps: dict[str, Progress] = {}
         self.tasks: dict[str, Task] = {}
         self.calls: dict[str, Call] = {}
+        self.lost: list[Call] = []
+        """Calls that were interrupted, and made again under the same key."""
         self.decisions: dict[str, ev.Decided] = {}
         self.moves: set[str] = set()
         self.questions: dict[str, ev.Question] = {}
@@ -106,6 +123,8 @@ class RunState:
         """By request hash: the key of a read whose result is still good."""
         self.writes: dict[str, list[str]] = {}
         """By request hash: the key of each time that it was tried."""
+        self.revised = False
+        """Whether any step has a second version, so that its readers may be stale."""
         self.spent = self.reserved = NOTHING
         self.worked = 0.0
         """Seconds, up to the last event."""
@@ -170,6 +189,7 @@ class RunState:
         sources = tuple(dict.fromkeys(id for task in tasks for id in task.sources))
         outside = any(task.outside for task in tasks)
         version = len(progress.versions) + 1
+        self.revised |= version > 1
         progress.versions.append(
             Artifact(version, value, tasks, each, event.at, skipped, sources, outside)
         )
@@ -182,6 +202,7 @@ class RunState:
         if event.state not in NEXT[task.state]:
             raise ValueError(f"task '{task.id}' cannot go from {task.state} to {event.state}")
         task.state, task.reason, task.started = event.state, event.reason, task.started or event.at
+        task.question = event.question
         if event.key:
             self.moves.add(event.key)
         if event.state in FINISHED:
@@ -191,12 +212,15 @@ class RunState:
             self.steps[task.card.step].unfinished.discard(task.id)
 
     def _call_started(self, event: ev.CallStarted) -> None:
-        self.calls[event.key] = Call(event, len(self.notes))
+        if event.key in self.calls:
+            self.lost.append(self.calls[event.key])
+        self.calls[event.key] = Call(event)
         self.reserved += event.reserved
         if event.kind == "read":
             self._reading.add(event.key)
         elif event.kind in ("write", "idempotent"):
             self.writes.setdefault(event.hash, []).append(event.key)
+            self.tasks[event.task].wrote = True
             self._clear_cache()
 
     def _call_ended(self, event: ev.CallEnded) -> None:

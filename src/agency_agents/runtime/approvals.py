@@ -8,7 +8,7 @@ from agency_agents.core import prompts
 from agency_agents.core.verdicts import APPROVAL
 from agency_agents.definition.agency import Decider, Grant, Tool
 from agency_agents.runtime.conversation import Assignment
-from agency_agents.runtime.deciding import Proposal, Ruling, decide
+from agency_agents.runtime.deciding import Proposal, Ruling, decide, undecided
 from agency_agents.runtime.job import Job
 from agency_agents.runtime.run import Refused
 from agency_agents.values import Schema, as_text, pretty, shorten
@@ -38,7 +38,7 @@ async def approve(
 async def grant(job: Job, wanted: Grant, reason: str) -> float:
     """When the grant lapses. Raises Refused."""
     title = f"{job.task.card.to} asks to be granted {wanted.tool}"
-    terms = {"role": job.task.card.to, "reason": reason, "seconds": wanted.time}
+    terms = {"role": job.task.card.to, "reason": reason, "time": f"{wanted.time:g}s"}
     _require(
         await decide(job, wanted.by, _Approval("grant", title, wanted.tool, terms)),
         f"the grant of '{wanted.tool}'",
@@ -61,9 +61,9 @@ def read_decision(by: str, output: Any) -> Ruling | str:
     )
     if words in ({"APPROVED"}, {"REJECTED"}):
         return Ruling(words == {"APPROVED"}, by, reason)
-    return (
-        f"PENDING: {reason}" if words == {"PENDING"} else f"it answered {shorten(as_text(output))}"
-    )
+    if words == {"PENDING"}:
+        return undecided(by, f"PENDING: {reason}")
+    return undecided(by, f"it answered {shorten(as_text(output))}")
 
 
 class _Approval(Proposal):
@@ -101,8 +101,7 @@ class _Approval(Proposal):
         return job.ask(self._kind, text, ("approve", "reject"), takes=takes, proposal=self.value)
 
     async def edit(self, job: Job, value: Any) -> list[str]:
-        if self._faults is None or not isinstance(value, dict):  # a comment, not an edit
-            return []
+        assert self._faults  # a grant takes only a comment
         if not (faults := self._faults(value)):
             self.value = value
         return faults

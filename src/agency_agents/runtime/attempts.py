@@ -25,17 +25,18 @@ async def perform(run: Run, task: Task, work: Work, on_failure: str) -> None:
         add(ev.TaskMoved(task.id, "ready"))
     if task.state in ("created", "ready"):
         add(ev.TaskMoved(task.id, "running"))
+    newer: dict[str, int] = {}
     try:
-        output, attempt = await _attempts(run, task, work, on_failure)
+        output, attempt = await _attempts(run, task, work, on_failure, newer)
     except Waiting as waiting:
-        add(ev.TaskMoved(task.id, "blocked", str(waiting).partition("\n")[0]))
+        asked = waiting.question
+        add(ev.TaskMoved(task.id, "blocked", asked.text.partition("\n")[0], question=asked.id))
         raise
     except Skipped as skipped:
-        add(ev.TaskMoved(task.id, "skipped", str(skipped)))
+        add(ev.TaskMoved(task.id, "skipped", str(skipped), read=newer))
     except Failure as failure:
         add(ev.TaskMoved(task.id, "failed", failure.cause, code=failure.code))
     else:
-        newer = {step: v for step, v in attempt.reading.versions.items() if v != task.read[step]}
         add(
             ev.TaskMoved(
                 task.id,
@@ -58,7 +59,10 @@ async def subtask(job: Job, to: str, work: Work, step: str = "", goal: str = "")
     return task
 
 
-async def _attempts(run: Run, task: Task, work: Work, on_failure: str) -> tuple[Any, Attempt]:
+async def _attempts(
+    run: Run, task: Task, work: Work, on_failure: str, newer: dict[str, int]
+) -> tuple[Any, Attempt]:
+    """`newer` gets the versions that its reopenings made. Later attempts read those too."""
     step = run.agency.flow[task.card.step]
     role = run.agency.roles.get(task.card.to) if task.card.parent or step.role else None
     chain = run.agency.chain(role) if role else (None,)
@@ -67,7 +71,7 @@ async def _attempts(run: Run, task: Task, work: Work, on_failure: str) -> tuple[
     amendments: tuple[str, ...] = ()
     history: list[str] = []
     for n in count(1):
-        reading = Reading(run.state, step, run.program.needs[step.name], task.read)
+        reading = Reading(run.state, step, run.program.needs[step.name], task.read | newer)
         held = dict.fromkeys(tools, ALWAYS)
         attempt = Attempt(reading, role, chain[model], held, reading.outside, amendments, retried)
         job = Job(run, task, step, attempt, task.id if n == 1 else f"{task.id}/attempt-{n}")
@@ -76,6 +80,9 @@ async def _attempts(run: Run, task: Task, work: Work, on_failure: str) -> tuple[
                 return await work(job), attempt
             except (Failure, ExpressionError) as error:
                 ended = _record_failure(job, error)
+            finally:
+                newer |= reading.advanced
+        newer |= ended.data["read"]
         failure = Failure(cause=ended.text, **ended.data["failure"])
         history.append(f"{n}. {failure.cause}")
         if failure.code == "diverged":
@@ -99,8 +106,9 @@ async def _attempts(run: Run, task: Task, work: Work, on_failure: str) -> tuple[
 def _record_failure(job: Job, error: Failure | ExpressionError) -> ev.Decided:
     failure = error if isinstance(error, Failure) else Failure(error.code, error.cause)
     facts = {"code": failure.code, "fallback": failure.fallback, "partial": failure.partial}
-    data = {"failure": facts, "cited": job.attempt.cited, "outside": job.attempt.outside}
-    return job.record("failure", failure.cause, data)
+    attempt = job.attempt
+    got = {"cited": attempt.cited, "outside": attempt.outside, "read": attempt.reading.advanced}
+    return job.record("failure", failure.cause, {"failure": facts} | got)
 
 
 def _last_resort(job: Job, failure: Failure, on_failure: str, history: list[str]) -> ev.Answered:

@@ -11,13 +11,11 @@ from typing import Any
 
 from agency_agents.core import events as ev
 from agency_agents.definition.agency import PERSON, Decider
-from agency_agents.definition.expressions import evaluate
 from agency_agents.definition.schemas import properties_of
 from agency_agents.runtime.attempts import subtask
 from agency_agents.runtime.conversation import Assignment, Conversation
 from agency_agents.runtime.job import Job
 from agency_agents.runtime.tool_gate import call_tool
-from agency_agents.runtime.vetting import output_scope
 
 
 @dataclass(frozen=True)
@@ -26,7 +24,6 @@ class Ruling:
     by: str
     reason: str = ""
     changes: Sequence[dict[str, Any]] = field(default_factory=list)
-    by_person: bool = False
 
 
 class Proposal(ABC):
@@ -44,7 +41,7 @@ class Proposal(ABC):
 
     @abstractmethod
     def read(self, by: str, output: Any) -> Ruling | str:
-        """A role's or a tool's ruling, or why it is none."""
+        """A role's or a tool's ruling, or why a person must decide instead."""
 
     @abstractmethod
     def ask(self, job: Job, why: str) -> ev.Answered:
@@ -59,20 +56,14 @@ async def decide(job: Job, deciders: Sequence[Decider], proposal: Proposal) -> R
     ruling, waiting, edits = Ruling(True, "nobody"), list(enumerate(deciders, 1)), 0
     while waiting:
         n, decider = waiting.pop(0)
-        if decider.when and not evaluate(decider.when, output_scope(job, proposal.value)):
+        if not job.calls_for(decider.when, proposal.value):
             continue
-        here, before = (
-            job.at(decider.by + f"-{n}" * (len(deciders) > 1) + f"-edit-{edits}" * bool(edits)),
-            proposal.value,
-        )
+        here = job.at(decider.by + f"-{n}" * (len(deciders) > 1) + f"-edit-{edits}" * bool(edits))
+        before = proposal.value
         found = "" if decider.by == PERSON else await _delegated(here, decider, proposal)
-        ruling = found if isinstance(found, Ruling) else await by_person(here, proposal, found)
-        here.record(
-            "ruling",
-            f"{ruling.by} {'agreed' if ruling.agreed else 'did not agree'}: {ruling.reason}".rstrip(
-                ": "
-            ),
-        )
+        ruling = found if isinstance(found, Ruling) else await _by_person(here, proposal, found)
+        said = f"{ruling.by} {'agreed' if ruling.agreed else 'did not agree'}: {ruling.reason}"
+        here.record("ruling", said.rstrip(": "))
         if not ruling.agreed:
             break
         if proposal.value != before:  # the others agreed to something else
@@ -82,14 +73,22 @@ async def decide(job: Job, deciders: Sequence[Decider], proposal: Proposal) -> R
     return ruling
 
 
-async def by_person(job: Job, proposal: Proposal, why: str) -> Ruling:
+def undecided(by: str, why: str) -> str:
+    return f"'{by}' could not decide: {why}"
+
+
+async def _by_person(job: Job, proposal: Proposal, why: str) -> Ruling:
     while True:
         answer = proposal.ask(job, why)
         if answer.choice not in ("approve", "accept"):
             changes = [{"where": "all", "fix": answer.value}] if answer.choice == "revise" else []
-            return Ruling(False, answer.by, answer.value or "", changes, by_person=True)
-        if answer.value is None or not (problems := await proposal.edit(job, answer.value)):
-            return Ruling(True, answer.by, by_person=True)
+            return Ruling(False, answer.by, answer.value or "", changes)
+        if answer.value is None or (
+            isinstance(answer.value, str) and isinstance(proposal.value, dict)  # a comment
+        ):
+            return Ruling(True, answer.by, answer.value or "")
+        if not (problems := await proposal.edit(job, answer.value)):
+            return Ruling(True, answer.by, "after editing it")
         job, why = job.at("again"), f"Your edit was not taken: {'; '.join(problems)}"
 
 
@@ -113,12 +112,13 @@ async def _delegated(job: Job, decider: Decider, proposal: Proposal) -> Ruling |
             | offered
         )
         arguments = {name: pool[name] for name in takes if name in pool} if takes else offered
-        return (await call_tool(inner.at("call"), decider.by, arguments)).result
+        return (await call_tool(inner.at("call"), decider.by, arguments, approved=True)).result
 
     task = await subtask(
         job, decider.by, as_role if decider.by in job.run.agency.roles else as_tool
     )
-    found = proposal.read(decider.by, task.output) if task.state == "done" else task.reason
-    if isinstance(found, str):
-        found = job.record("escalation", f"'{decider.by}' could not decide: {found}").text
-    return found
+    job.attempt.outside |= task.outside  # its reasons go back to the author
+    if task.state != "done":
+        return job.record("escalation", undecided(decider.by, task.reason)).text
+    found = proposal.read(decider.by, task.output)
+    return job.record("escalation", found).text if isinstance(found, str) else found

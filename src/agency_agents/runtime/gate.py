@@ -15,10 +15,10 @@ from agency_agents.core.usage import Usage
 from agency_agents.errors import AgencyError, CallError
 from agency_agents.runtime import ledger
 from agency_agents.runtime.job import Job
+from agency_agents.runtime.limiter import Limiter
 from agency_agents.runtime.run import Failure
 from agency_agents.values import digest, shorten
 
-MODEL_RETRIES, TOOL_RETRIES = 5, 3
 MAX_RETRY_AFTER = 120
 """Seconds. A service that wants a longer wait is treated as down."""
 
@@ -37,40 +37,36 @@ def recorded(job: Job, hash: str) -> Call | None:
     return call
 
 
-def fault_of(call: Call) -> ev.Fault | None:
-    return (
-        call.ended.fault
-        if call.ended
-        else ev.Fault("lost", "the run was interrupted during it", unknown=True)
-    )
-
-
 async def with_retries(
     job: Job, hash: str, retries: int, send: Callable[[Job], Awaitable[Call]]
-) -> Call:
-    """For a call that is safe to repeat. Returns the last try, which may have failed."""
-    delay, n = 0.0, 0
+) -> list[Call]:
+    """For a call that is safe to repeat. Returns every try; the last may have failed too.
+
+    A task's limits are measured from the journal, so they trip at the same place on every pass.
+    """
+    delay, attempt = 0.0, job.attempt
+    tries: list[Call] = []
     while True:
-        here = nth_try(job, n := n + 1)
+        here = nth_try(job, n := len(tries) + 1)
         if not (call := recorded(here, hash)) or not call.ended:
             if delay:
                 await asyncio.sleep(delay)
             call = await send(here)
-        account(job, call)
-        fault = fault_of(call)
+        tries.append(call)
+        attempt.seconds += call.seconds
+        fault = call.fault
         if not fault or not fault.transient or n > retries or fault.retry_after > MAX_RETRY_AFTER:
-            return call
-        ledger.seconds_left(job)
+            return tries
         jitter = 0.75 + int(digest([job.run.state.id, here.key], 2), 16) / 512
         delay = max(job.run.backoff * 2 ** (n - 1) * jitter, fault.retry_after)
+        attempt.seconds += delay
+        ledger.seconds_left(job)
 
 
-def account(job: Job, call: Call) -> None:
-    """Limits are measured from the journal, so that they trip at the same place on every pass."""
-    job.attempt.seconds += call.seconds
-    fault = fault_of(call)
-    if call.ended and not (fault and call.started.kind == "model"):
-        job.attempt.usage += call.ended.usage
+def heed_retry_after(limiter: Limiter, call: Call) -> Call:
+    if call.fault and 0 < call.fault.retry_after <= MAX_RETRY_AFTER:
+        limiter.close_for(call.fault.retry_after)
+    return call
 
 
 async def send(

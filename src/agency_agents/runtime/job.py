@@ -15,6 +15,7 @@ from agency_agents.core.sources import Source
 from agency_agents.core.state import Task
 from agency_agents.core.usage import NOTHING, Usage
 from agency_agents.definition.agency import ModelSpec, Role, Step
+from agency_agents.definition.expressions import evaluate
 from agency_agents.runtime.run import Run, Skipped
 from agency_agents.values import plain
 
@@ -69,6 +70,11 @@ class Job:
             decision = ev.Decided(f"{self.key}/{kind}", self.task.id, kind, text, plain(data))
             self.run.journal.add(decision)
         return decision
+
+    def calls_for(self, when: str | None, output: Any) -> bool:
+        """Whether the `when` of a review or a decider holds for this output."""
+        made = {"output": output, self.step.name: output}
+        return not when or bool(evaluate(when, self.attempt.reading.scope | made))
 
     def now(self) -> float:
         return float(self.record("clock", data=time.time()).data)

@@ -26,7 +26,7 @@ class Journal:
         self._commits, self._listener = commits, listener
         self._waiters: list[asyncio.Future[None]] = []
         self.error: Exception | None = None
-        self.on_error: Callable[[Exception], None] = lambda error: None
+        self.on_error: Callable[[Exception], None] | None = None
 
     def add(self, event: ev.AnyEvent) -> None:
         if self.error:
@@ -52,7 +52,9 @@ class Journal:
             if not waiter.done():
                 waiter.set_result(None)
         if error:
-            self.on_error(error)
+            self.tail.release = False
+            if self.on_error:
+                self.on_error(error)
 
 
 class Commits:

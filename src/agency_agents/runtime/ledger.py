@@ -20,8 +20,9 @@ async def reserve(run: Run, worst_case: Callable[[], Usage]) -> Usage:
     while not run.halted:
         wanted = worst_case()
         if not usage.exceeded(state.budget, state.spent + state.reserved + wanted):
-            return wanted
-        if not (state.reserved.model_calls or state.reserved.tool_calls):
+            if run.pool_has_room(wanted):
+                return wanted
+        elif not (state.reserved.model_calls or state.reserved.tool_calls):
             raise _spent(run, wanted)
         run.settled.clear()
         await run.settled.wait()
@@ -39,12 +40,12 @@ def _spent(run: Run, wanted: Usage) -> Halted:
     name = usage.exceeded(budget, spent + wanted) or ""
     limit = usage.cost_limit(budget) if name == "cost_usd" else getattr(budget, name)
     used, needed = getattr(spent, name), getattr(wanted, name)
-    cause = f"{used:,.6g} used, and the next call may need {needed:,.6g}"
+    cause = f"{round(used, 6):,.10g} used, and the next call may need {round(needed, 6):,.10g}"
     return out_of_budget(run, name, limit, cause, max(limit, used + needed))
 
 
 def out_of_budget(run: Run, name: str, limit: float, cause: str, needed: float) -> Halted:
-    more = f"{2 * needed:.2g}" if needed < 1 else f"{2 * needed:.0f}"
+    more = f"{2 * needed:.0f}" if needed >= 1 else f"{max(2 * needed, 0.01):.2f}"
     way_on = f"agency resume {run.state.id} --budget {name}={more}"
     return run.halt(
         "stopped",

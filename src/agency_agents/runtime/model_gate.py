@@ -5,6 +5,7 @@ import hashlib
 import msgspec
 
 from agency_agents.core import events as ev
+from agency_agents.core.bounds import MODEL_RETRIES
 from agency_agents.core.messages import Frame, Message, Reply, Request, estimate_tokens
 from agency_agents.core.state import Call
 from agency_agents.core.usage import charge
@@ -26,6 +27,8 @@ async def call_model(
     model = run.model(spec)
     encoded = msgspec.json.encode((spec.use, frame, messages))
     hash = hashlib.sha256(encoded).hexdigest()[:16]
+    earlier = run.state.calls.get(job.key)
+    notes = earlier.started.notes if earlier else len(run.state.notes)
     cap = role.limits.output_tokens
     if role.limits.tokens or role.expected_tokens:
         prompt = estimate_tokens(frame.system + "".join(message.text for message in messages))
@@ -63,15 +66,15 @@ async def call_model(
                 ev.Payload(frame),
                 follows,
                 reserved,
+                notes=notes,
             )
             call = await gate.send(here, intent, spec.timeout or model.timeout, perform)
-        if (fault := gate.fault_of(call)) and 0 < fault.retry_after <= gate.MAX_RETRY_AFTER:
-            limiter.close_for(fault.retry_after)
-        return call
+        return gate.heed_retry_after(limiter, call)
 
-    call = await gate.with_retries(job, hash, gate.MODEL_RETRIES, send)
-    if fault := gate.fault_of(call):
+    call = (await gate.with_retries(job, hash, MODEL_RETRIES, send))[-1]
+    if fault := call.fault:
         raise Failure(fault.code, f"{spec.use} failed: {fault.cause}", fallback=True)
+    job.attempt.usage += call.usage
     ledger.tokens_left(job)
     reply = call.result
     return reply if isinstance(reply, Reply) else msgspec.convert(reply, Reply)

@@ -1,6 +1,7 @@
 """What can be worked out once for an agency, and shared by all its runs."""
 
 from functools import cached_property
+from graphlib import TopologicalSorter
 from pathlib import Path
 from typing import Any
 
@@ -45,9 +46,25 @@ class Program:
     def functions(self) -> dict[str, Any]:
         return code.load_code(Path(self.agency.folder))
 
-    def has_role_upstream(self, step: str) -> bool:
-        """Whether a model can have shaped what this step reads."""
-        found = list(self.needs[step].all)
-        for name in found:
-            found += [other for other in self.needs[name].all if other not in found]
-        return any(self.agency.flow[name].role for name in found)
+    @cached_property
+    def order(self) -> list[str]:
+        """The steps, each after all that it needs."""
+        graph = {name: needs.all for name, needs in self.needs.items()}
+        return list(TopologicalSorter(graph).static_order())
+
+    def upstream(self, step: str) -> set[str]:
+        """Every step that this one needs, directly or not."""
+        found = set(self.needs[step].all)
+        for name in reversed(self.order):
+            if name in found:
+                found.update(self.needs[name].all)
+        return found
+
+    @cached_property
+    def after_a_role(self) -> set[str]:
+        """The steps whose reads a model can have shaped."""
+        found: set[str] = set()
+        for name in self.order:
+            if name in found or self.agency.flow[name].role:
+                found.update(self.readers[name])
+        return found

@@ -11,36 +11,27 @@ from agency_agents.core import detectors, prompts, verdicts
 from agency_agents.core import events as ev
 from agency_agents.core.answers import WORDS
 from agency_agents.definition.agency import Review
-from agency_agents.definition.expressions import evaluate
 from agency_agents.runtime import writing
 from agency_agents.runtime.approvals import read_decision
 from agency_agents.runtime.attempts import Work, subtask
 from agency_agents.runtime.conversation import Assignment
-from agency_agents.runtime.deciding import Proposal, Ruling, by_person, decide
+from agency_agents.runtime.deciding import Proposal, Ruling, decide
 from agency_agents.runtime.job import Job
 from agency_agents.runtime.run import Failure, Skipped
-from agency_agents.runtime.vetting import output_scope, vet
+from agency_agents.runtime.vetting import vet
 from agency_agents.values import dumps, pretty
 
 
 async def reviewed(job: Job, review: Review, output: Any, reopened_work: Work) -> Any:
-    if review.when and not evaluate(review.when, output_scope(job, output)):
+    if not job.calls_for(review.when, output):
         return output
     reviewers = [replace(decider, reads=(*review.reads, *decider.reads)) for decider in review.by]
     draft = _Draft(job, review, output)
-    rounds: list[str] = []
-    versions = [dumps(output)]
     for n in count(1):
         here = job.at(f"review-{n}")
         here.move("reviewing")
+        draft.versions.append(dumps(draft.value))
         ruling = await decide(here, reviewers, draft)
-        rounds.append(f"Round {n}, {ruling.by}: {ruling.reason}")
-        out_of_revisions = n > review.revisions or detectors.all_alike(versions)
-        if not (ruling.agreed or ruling.by_person) and (
-            out_of_revisions or not (job.step.role and ruling.changes)
-        ):
-            summary = f"It was rejected {n} time{'s' * (n > 1)}:\n" + "\n".join(rounds)
-            ruling = await by_person(here, draft, here.record("escalation", summary).text)
         if ruling.agreed:
             return draft.value
         if not ruling.changes:
@@ -49,7 +40,6 @@ async def reviewed(job: Job, review: Review, output: Any, reopened_work: Work) -
         here.move("revising")
         material = await _reopen(here, ruling.changes, reopened_work)
         draft.value = await writing.revise(here, draft.value, ruling.changes, material)
-        versions.append(dumps(draft.value))
     raise AssertionError
 
 
@@ -100,6 +90,10 @@ def reopened_item(job: Job) -> Any:
 class _Draft(Proposal):
     def __init__(self, job: Job, review: Review, value: Any) -> None:
         self.value, self._job, self._may_reopen = value, job, review.may_reopen
+        self.versions: list[str] = []
+        """What was put up for review in each round."""
+        self._revisions = review.revisions
+        self._rejections: list[str] = []
         self._contract = job.run.program.outputs[job.step.name]
         self._verdict = verdicts.verdict_contract(review.may_reopen)
 
@@ -132,15 +126,21 @@ class _Draft(Proposal):
         return {"step": self._job.step.name, "output": self.value}
 
     def read(self, by: str, output: Any) -> Ruling | str:
+        """A rejection that the author cannot or may no longer act on goes to a person."""
         if self._verdict.violations(output) or self._faults(output):
-            return read_decision(by, output)  # a tool may simply approve or reject
-        changes = "; ".join(f"{change['where']}: {change['fix']}" for change in output["changes"])
-        return Ruling(
-            output["verdict"] == "pass",
-            by,
-            f"score {output['score']}. {changes}".strip(),
-            output["changes"],
-        )
+            ruling = read_decision(by, output)  # a tool may simply approve or reject
+        else:
+            listed = "; ".join(f"{c['where']}: {c['fix']}" for c in output["changes"])
+            reason = f"score {output['score']}. {listed}".strip()
+            ruling = Ruling(output["verdict"] == "pass", by, reason, output["changes"])
+        if isinstance(ruling, str) or ruling.agreed:
+            return ruling
+        self._rejections.append(f"Round {len(self.versions)}, {by}: {ruling.reason}")
+        spent = len(self.versions) > self._revisions or detectors.all_alike(self.versions)
+        if self._job.step.role and ruling.changes and not spent:
+            return ruling
+        n = len(self._rejections)
+        return f"It was rejected {n} time{'s' * (n > 1)}:\n" + "\n".join(self._rejections)
 
     def ask(self, job: Job, why: str) -> ev.Answered:
         text = "\n".join(

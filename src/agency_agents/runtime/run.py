@@ -26,6 +26,9 @@ from agency_agents.values import all_text, digest
 class Waiting(Exception):
     """The task has asked a person. It starts again from the top when the answer comes."""
 
+    def __init__(self, question: ev.Question) -> None:
+        self.question = question
+
 
 class Halted(Exception):
     """The run is ending, so the task makes no further call."""
@@ -126,4 +129,4 @@ class Run:
         if id not in self.state.questions:
             question = ev.Question(id, self.state.id, kind, text, choices, **more)
             self.journal.add(ev.Asked(key, ev.Payload(question)))
-        raise Waiting(text)
+        raise Waiting(self.state.questions[id])

@@ -44,6 +44,7 @@ from agency_agents.store.store import Store, Tail
 from agency_agents.views.result import Result, result_of
 
 _POLL_SECONDS = 0.1
+_STOP_SECONDS = 10
 _PROGRAMS_KEPT = 32
 _DECIDING = Deciding(approvals.approve, approvals.grant)
 
@@ -145,7 +146,7 @@ class Runner:
         pool: Pool | None = None,
     ) -> Result:
         """Continue a run. `force` takes it from a process that is alive but stuck."""
-        if (tail := self.store.claim(run, force)) is None:
+        if (tail := self.store.claim(run, force and run not in self._active)) is None:
             fix = f"wait for it, or use `agency stop {run}`; if that process is frozen, add --force"
             raise StoreError("owned", f"another process is running {run}", fix)
         return await self._continue(tail, budget, pool=pool)
@@ -190,13 +191,17 @@ class Runner:
     async def _deliver(self, run: str, signal: ev.Signal) -> Result:
         """The owner journals the signal. With no owner, the sender takes the run."""
         self.store.send(run, signal)
-        while (tail := self.store.claim(run)) is None:  # noqa: ASYNC110
+        stopping, patience = isinstance(signal, ev.RunMoved), time.monotonic() + _STOP_SECONDS
+        while (tail := self.store.claim(run)) is None:
+            if stopping and time.monotonic() > patience:
+                cause = f"the process that has {run} does not respond; it will stop when it does"
+                raise StoreError("owned", cause, "if it is frozen, end that process")
             await asyncio.sleep(_POLL_SECONDS / 2)
         taken = not any(to == run for _, to, _ in self.store.signals())
         if taken and self.store.status(run) != "running":
             self.store.abandon(run)
             return self.result(run)
-        return await self._continue(tail, stopping=isinstance(signal, ev.RunMoved))
+        return await self._continue(tail, stopping=stopping)
 
     async def _continue(
         self,
@@ -217,10 +222,19 @@ class Runner:
             if changed:
                 run.journal.add(changed)
             scheduler.take_signals()
+            if stopping:  # even if the last owner took the signal, and died before it stopped
+                scheduler.interrupt("stopped", "it was stopped")
             _confirm_code(run)
             return await self._drive(scheduler)
         finally:
-            if not tail.release:
+            self._let_go(tail)
+
+    def _let_go(self, tail: Tail) -> None:
+        """For a run that did not get as far as releasing itself."""
+        if tail.events:
+            self._commits.flush()
+        if not tail.release:
+            with suppress(StoreError):  # the error that brought us here is the one to report
                 self.store.abandon(tail.run)
 
     def _open(self, state: RunState, tail: Tail, pool: Pool | None) -> Run:
@@ -259,13 +273,8 @@ class Runner:
             del self._active[state.id]
             if pool:
                 pool.leave(state)
-            scheduler.run.journal.on_error = lambda error: (
-                None
-            )  # no cycle, so memory is freed at once
-            if not tail.release:
-                with suppress(StoreError):
-                    self._commits.flush()
-                    self.store.abandon(state.id)
+            scheduler.run.journal.on_error = None  # no cycle, so its memory is freed at once
+            self._let_go(tail)
         return result_of(state)
 
     def _poll(self) -> None:

@@ -5,11 +5,13 @@ It keeps no progress of its own, so a new process can pick up from any point in 
 
 import asyncio
 import time
-from collections import deque
+from collections import OrderedDict, deque
 from contextlib import suppress
+from functools import partial
 
 from agency_agents.core import events as ev
 from agency_agents.core.answers import read_answer
+from agency_agents.core.bounds import MAX_ROUNDS
 from agency_agents.core.reading import Reading, start_scope
 from agency_agents.core.state import FINISHED, Task
 from agency_agents.definition.agency import PERSON, Step
@@ -19,26 +21,25 @@ from agency_agents.runtime import ledger, steps
 from agency_agents.runtime.attempts import perform
 from agency_agents.runtime.run import Halted, Run, Waiting
 
-MAX_ROUNDS = 3
-"""Times that a step runs, counting those because something that it read has changed."""
 MAX_PARALLEL_TASKS = 200
+_WIND_DOWN_SECONDS = 0.05
 
 
 class Scheduler:
     def __init__(self, run: Run) -> None:
         self.run, self.state, self.add = run, run.state, run.journal.add
-        self._queue: deque[Task] = deque()
-        self._live: dict[str, asyncio.Task[None] | None] = {}
-        self._running = 0
+        self._queue: OrderedDict[str, Task] = OrderedDict()
+        self._running: dict[str, asyncio.Task[None]] = {}
         self._idle = asyncio.Event()
         self._crash: BaseException | None = None
+        self._winding_down = False
         run.journal.on_error = self._give_up
 
     async def drive(self) -> None:
         """Returns once the run has been released."""
-        journal = self.run.journal
         while True:
-            left = self.state.budget.time - self.state.worked
+            if (left := self.state.budget.time - self.state.worked) <= 0:
+                self._out_of_time()
             timer = asyncio.get_running_loop().call_later(left, self._out_of_time)
             try:
                 await self._work()
@@ -51,17 +52,15 @@ class Scheduler:
                 timer.cancel()
             if await self._release():
                 return
-            journal.add(ev.RunMoved("running"))  # a signal came as the run was being released
+            self.add(ev.RunMoved("running"))  # a signal came as the run was being released
             self.take_signals()
 
     async def _work(self) -> None:
         self._apply_deadlines()
-        waiting = {self._root(question.task) for question in self.state.open_questions()}
-        if "" not in waiting:  # a question about the whole run holds all of it
-            for task in list(self.state.tasks.values()):
-                if not task.card.parent and task.id not in waiting:
-                    self._take_up(task)
-            self._consider(list(self.run.agency.flow))
+        # A question about the whole run holds all of it.
+        if all(question.task for question in self.state.open_questions()):
+            self._take_up_all()
+            self._consider(self.run.program.order)
         self._start_queued()
         await self._idle.wait()
         if self._crash:
@@ -76,7 +75,7 @@ class Scheduler:
 
     def _ending(self) -> ev.RunMoved:
         agency, state = self.run.agency, self.state
-        if len(state.steps) < len(agency.flow) or any(p.open for p in state.steps.values()):
+        if any(map(self._unsettled, agency.flow)):
             halted = self.run.halted
             return (
                 ev.RunMoved(halted.status, halted.code, halted.reason)
@@ -107,30 +106,46 @@ class Scheduler:
     # Steps
 
     def _consider(self, names: list[str]) -> None:
-        """Look at these steps, and then at the readers of each one that ends."""
-        pending = deque(names)
+        """Look at these steps, and then at whatever could be waiting for each one that ends."""
+        pending, program = deque(names), self.run.program
         while pending and not (self.run.halted and self.run.halted.status == "failed"):
             step = self.run.agency.flow[pending.popleft()]
             progress = self.state.steps.get(step.name)
             if not (progress and progress.open):
-                if self.run.halted or not self._start_step(step):
+                if self.run.halted or not self._is_due(step):
                     continue
-                progress = self.state.steps[step.name]
-            if not progress.unfinished:
+                self._start_step(step)
+            if not self.state.steps[step.name].unfinished:
                 self.add(ev.StepEnded(step.name))
-                reopenable = step.review.may_reopen if step.review else ()
-                for name in (*reopenable, step.name):
-                    pending += self.run.program.readers[name]
-                pending.append(step.name)
+                if self.state.revised:
+                    pending = deque(program.order)
+                else:
+                    pending += program.readers[step.name]
 
-    def _start_step(self, step: Step) -> bool:
-        needs, steps = self.run.program.needs[step.name], self.state.steps
-        if any(name not in steps or steps[name].open for name in needs.all):
+    def _unsettled(self, name: str) -> bool:
+        """Whether a step has yet to end, or must run again since what it read has changed."""
+        steps = self.state.steps
+        if (progress := steps.get(name)) is None or progress.open:
+            return True
+        read = progress.round.read.items() if self.state.revised else ()
+        return progress.rounds < MAX_ROUNDS and any(len(steps[n].versions) != v for n, v in read)
+
+    def _is_due(self, step: Step) -> bool:
+        needs, steps = self.run.program.needs, self.state.steps
+        if not self._unsettled(step.name) or any(map(self._unsettled, needs[step.name].all)):
             return False
-        read = {name: len(steps[name].versions) for name in needs.all}
-        before = steps.get(step.name)
-        if before and (before.round.read == read or before.rounds >= MAX_ROUNDS):
-            return False
+        if not self.state.revised:
+            return True
+        upstream = self.run.program.upstream(step.name)
+        # A stale step runs again once, after the review that may yet reopen more.
+        reviews = (self.run.agency.flow[name].review for name, p in steps.items() if p.open)
+        return not any(map(self._unsettled, upstream)) and not (
+            step.name in steps and any(upstream.intersection(r.may_reopen) for r in reviews if r)
+        )
+
+    def _start_step(self, step: Step) -> None:
+        needs, before = self.run.program.needs[step.name], self.state.steps.get(step.name)
+        read = {name: len(self.state.steps[name].versions) for name in needs.all}
         reading = Reading(self.state, step, needs, read)
         indexes: list[int | None] = [None]
         with suppress(ExpressionError):  # a single task then fails with the reason
@@ -149,7 +164,6 @@ class Scheduler:
                     )
                 )
                 self._take_up(self.state.tasks[id])
-        return True
 
     def _still_valid(self, step: Step, read: dict[str, int]) -> dict[int | None, str]:
         """The last round's tasks for which nothing that they used has changed."""
@@ -157,8 +171,8 @@ class Scheduler:
         def used(task: Task, versions: dict[str, int]) -> object:
             reading = Reading(self.state, step, self.run.program.needs[step.name], versions)
             with suppress(ExpressionError, IndexError):
-                if task.card.index is not None and step.each:
-                    reading.scope["item"] = reading.elements(step.each)[task.card.index]
+                if task.card.index is not None:
+                    reading.focus(task.card.index)
                 return reading.fingerprint()
             return object()
 
@@ -167,44 +181,58 @@ class Scheduler:
 
     # Tasks
 
+    def _take_up_all(self) -> None:
+        for task in self.state.tasks.values():
+            if not task.card.parent:
+                self._take_up(task)
+
     def _take_up(self, task: Task) -> None:
         if task.state == "failed":
             self.run.halt("failed", task.code, f"'{task.id}' failed: {task.reason}")
-        elif task.state not in FINISHED and task.id not in self._live:
-            self._live[task.id] = None
-            self._queue.append(task)
+        elif task.state in FINISHED or task.id in self._running:
+            return
+        elif task.state != "blocked" or task.question in self.state.answers:
+            self._queue[task.id] = task
 
     def _start_queued(self) -> None:
-        while self._queue and self._running < MAX_PARALLEL_TASKS and not self.run.halted:
-            task = self._queue.popleft()
-            self._running += 1
-            self._live[task.id] = working = asyncio.create_task(self._perform(task))
-            working.add_done_callback(lambda _, id=task.id: self._ended(id))  # type: ignore[misc]
+        while self._queue and len(self._running) < MAX_PARALLEL_TASKS and not self.run.halted:
+            id, task = self._queue.popitem(last=False)
+            self._running[id] = asyncio.create_task(self._perform(task))
+            self._running[id].add_done_callback(partial(self._ended, task))
         if self._running:
             self._idle.clear()
         else:
             self._idle.set()
 
     async def _perform(self, task: Task) -> None:
+        on_failure = self.run.agency.flow[task.card.step].on_failure
         try:
             with suppress(Waiting, Halted):
-                await perform(
-                    self.run, task, steps.work, self.run.agency.flow[task.card.step].on_failure
-                )
+                await perform(self.run, task, steps.work, on_failure)
                 self._take_up(task)
                 self._consider([task.card.step])
         except Exception as error:
             self._give_up(error)
 
-    def _ended(self, id: str) -> None:
-        del self._live[id]
-        self._running -= 1
+    def _ended(self, task: Task, _: object) -> None:
+        del self._running[task.id]
+        if task.state == "blocked":
+            self._take_up(task)  # its answer may have come while it was still running
+        if self.run.halted and not self._winding_down:
+            self._wind_down()
         self._start_queued()
 
-    def _root(self, id: str) -> str:
-        while id and (parent := self.state.tasks[id].card.parent):
-            id = parent
-        return id
+    def _wind_down(self) -> None:
+        """Calls under way are paid for, so they finish. Waits for a retry or a turn do not."""
+        self._winding_down = True
+        if self._running and (self.state.reserved.model_calls or self.state.reserved.tool_calls):
+            asyncio.get_running_loop().call_later(_WIND_DOWN_SECONDS, self._wind_down)
+        else:
+            self._cancel()
+
+    def _cancel(self) -> None:
+        for working in self._running.values():
+            working.cancel()
 
     # From outside
 
@@ -222,18 +250,14 @@ class Scheduler:
 
     def poll(self, signals: list[tuple[str, str, ev.AnyEvent]]) -> None:
         """While tasks are running: take in what others have sent, and wake whoever it is for."""
-        if self._idle.is_set() or not self._running or self._crash:
+        if not self._running or self._crash:
             return  # `drive` is about to release the run, and looks for signals itself
-        before = self.state.open_questions()
+        answered = len(self.state.answers)
         self.take_signals(signals)
         self._apply_deadlines()
-        for question in before:
-            if question.id in self.state.answers:
-                step = self.state.tasks[self._root(question.task)].card.step
-                waiting = {self._root(other.task) for other in self.state.open_questions()}
-                for id in self.state.steps[step].unfinished - waiting:
-                    self._take_up(self.state.tasks[id])
-        self._start_queued()
+        if len(self.state.answers) > answered:
+            self._take_up_all()
+            self._start_queued()
 
     def _apply_deadlines(self) -> None:
         for question in self.state.open_questions():
@@ -246,9 +270,7 @@ class Scheduler:
     def interrupt(self, code: str, reason: str) -> None:
         """Stop now, without waiting for the calls under way."""
         self.run.halt("stopped", code, f"{reason}. Continue: agency resume {self.state.id}")
-        for working in self._live.values():
-            if working:
-                working.cancel()
+        self._cancel()
 
     def _out_of_time(self) -> None:
         limit = self.state.budget.time

@@ -4,7 +4,9 @@ import asyncio
 from itertools import count
 from typing import Any
 
-from agency_agents.core import detectors, edits
+from agency_agents.core import bounds, detectors, edits
+from agency_agents.core.state import Task
+from agency_agents.definition import uses
 from agency_agents.definition.agency import Undo, Verify
 from agency_agents.definition.expressions import evaluate, paths_in, render
 from agency_agents.runtime import review, writing
@@ -15,17 +17,14 @@ from agency_agents.runtime.toolbelt import is_outside
 from agency_agents.runtime.vetting import output_scope, vet
 from agency_agents.values import as_text, dumps, shorten
 
-_MAX_POLL_SECONDS = 5
-
 
 async def work(job: Job) -> Any:
     step, reading = job.step, job.attempt.reading
     if why := reading.skipped:
         raise Skipped(why)
-    if step.each:
-        # With no index, the scheduler could not list the elements, and this raises the reason.
-        index = job.task.card.index
-        reading.scope["item"] = reading.elements(step.each)[index or 0]
+    # With no index, the scheduler could not list the elements, and this raises the reason.
+    if step.each and (why := reading.focus(job.task.card.index or 0)):
+        raise Skipped(why)
     if step.when and not evaluate(step.when, reading.scope):
         values = ", ".join(
             f"{p} is {shorten(dumps(v), 60)}"
@@ -40,19 +39,35 @@ async def work(job: Job) -> Any:
             ("continue",),
             task=job.task.id,
         )
+    if job.run.state.revised and (kept := _kept_instead(job)):
+        job.attempt.cited, job.attempt.outside = kept.sources, kept.outside
+        return kept.output
     return await _repeated(job) if step.repeat else await _once(job, {})
 
 
+def _kept_instead(job: Job) -> Task | None:
+    """A stale task that already wrote runs again only if a person says so."""
+    index, versions = job.task.card.index or 0, job.run.state.steps[job.step.name].versions
+    earlier = [version.tasks[index] for version in versions if index < len(version.tasks)]
+    if job.attempt.retried or not any(task.wrote for task in earlier):
+        return None
+    text = f"What '{earlier[-1].id}' read has changed, but it has already written. Run it again?"
+    choices = ("keep", "repeat", "abort") if earlier[-1].state == "done" else ("repeat", "skip")
+    if job.ask("stale", text, choices).choice == "repeat":
+        return None
+    job.record("gap", "it was kept as it was, though what it read has changed")
+    return earlier[-1]
+
+
 async def _reopened(job: Job) -> Any:
+    state, name = job.run.state, job.step.name
     if job.step.each:
         job.attempt.reading.scope["item"] = review.reopened_item(job)
         return await _once(job, {})
-    before = job.run.state.artifact(
-        job.step.name, job.record("before", data=job.run.state.artifact(job.step.name).version).data
-    )
+    before = state.artifact(name, job.record("before", data=state.artifact(name).version).data)
     new = await _once(job, {"found_so_far": before.value})
-    both = edits.merged(before.value, new)
-    return new if job.run.program.outputs[job.step.name].violations(both) else both
+    both = edits.merged(state.artifact(name).value, new)  # another may have added to it meanwhile
+    return new if job.run.program.outputs[name].violations(both) else both
 
 
 async def _repeated(job: Job) -> Any:
@@ -129,11 +144,13 @@ async def _use_tool(job: Job) -> Any:
     if run.program.cites:
         attempt.receive(attempt.reading.sources_behind(call.result))
     attempt.receive([run.state.sources[id] for id in call.sources])
+    if call.started.instead == "shadow":  # there is no real result to check or verify
+        return call.result
     output, problems = await vet(job, call.result)
     attempt.cited = tuple(attempt.sources)
     if problems:
         raise Failure("checks", f"its result failed its checks: {'; '.join(problems)}")
-    if step.verify and call.started.instead != "shadow":
+    if step.verify:
         await _verify(job.at("verify"), step.verify, step.undo, output)
     return output
 
@@ -147,7 +164,10 @@ def _also_covered(job: Job) -> str:
     def shown(call: Undo) -> str:
         scope = job.attempt.reading.scope
         later = {
-            k for k, v in call.with_.items() if "output" in dumps(v) or job.step.name in dumps(v)
+            name
+            for name, value in call.with_.items()
+            for use in uses.templates(call.at, name, value)
+            if {"output", job.step.name}.intersection(use.roots())
         }
         arguments = {k: v if k in later else render(v, scope) for k, v in call.with_.items()}
         return f"{call.tool}({dumps(arguments)})"
@@ -163,9 +183,7 @@ async def _verify(job: Job, verify: Verify, undo: Undo | None, output: Any) -> N
     for n in count(1):
         poll = job.at(f"poll-{n}")
         if n > 1 and not poll.recall("repeat"):
-            await asyncio.sleep(
-                min(job.run.backoff * 2 ** min(n, 10), verify.within / 4, _MAX_POLL_SECONDS)
-            )
+            await asyncio.sleep(bounds.poll_delay(verify, n))
         poll.record("repeat", "verifying the write")
         try:
             seen = (
@@ -184,6 +202,11 @@ async def _verify(job: Job, verify: Verify, undo: Undo | None, output: Any) -> N
             break
     cause = f"`{verify.assert_}` was still false after {verify.within:g}s: {shorten(dumps(seen))}"
     if undo:
-        await call_tool(job.at("undo"), undo.tool, render(undo.with_, scope), approved=True)
-        cause += f"; the write was undone with '{undo.tool}'"
+        try:
+            await call_tool(job.at("undo"), undo.tool, render(undo.with_, scope), approved=True)
+            cause += f"; the write was undone with '{undo.tool}'"
+        except Failure as failure:  # the world is left half changed, whatever `on_failure` says
+            text = f"{cause}. Undoing the write failed too, so it still stands: {failure.cause}"
+            job.ask("outcome", text, ("undone", "abort"))
+            cause += "; a person undid the write"
     raise Failure("verify", cause)

@@ -2,20 +2,23 @@
 
 import asyncio
 from collections import Counter
+from dataclasses import replace
 from typing import Any
 
 import msgspec
 
 from agency_agents.core import detectors, paging, routing
+from agency_agents.core.bounds import MAX_CALLS_PER_TURN
 from agency_agents.core.messages import Offer, ToolCall
 from agency_agents.core.state import Call
+from agency_agents.core.usage import NOTHING
 from agency_agents.definition import uses
 from agency_agents.runtime.job import Job
 from agency_agents.runtime.run import Failure, Refused
 from agency_agents.runtime.tool_gate import ToolFailure, call_tool
 from agency_agents.values import all_text, as_text, digest, shorten
 
-MAX_CALLS_PER_TURN = 20
+_AGAIN = "[You had made this very call already. Making it again ends your task.]\n"
 
 
 class Toolbelt:
@@ -29,7 +32,10 @@ class Toolbelt:
         """The text of each result, as far as the model was shown it."""
         self._large: dict[str, str] = {}
         self._asked: Counter[str] = Counter()
+        self._repeats: set[str] = set()
+        """The keys of the calls that were the last allowed of their kind."""
         self._refusals = self._misfits = 0
+        self._filling_in = False
 
     def offers(self) -> tuple[Offer, ...]:
         job, limit = self._job, self._role.limits.tool_calls
@@ -46,17 +52,20 @@ class Toolbelt:
 
     async def use(self, turn: Job, calls: tuple[ToolCall, ...], seen: str) -> list[str]:
         """What to tell the model of each call. Reads run together; the rest keep their order."""
-        self.chosen = None
-        limit, used = self._role.limits.tool_calls, turn.attempt.usage.tool_calls
-        room = min(MAX_CALLS_PER_TURN, MAX_CALLS_PER_TURN if limit is None else limit - used)
-        jobs = [turn.at(f"call-{n}") for n in range(1, len(calls) + 1)]
-        work = [
-            (job, call, seen, n < room)
-            for n, (job, call) in enumerate(zip(jobs, calls, strict=True))
-        ]
+        self._filling_in, self.chosen = self.chosen is not None, None
+        attempt, limit = turn.attempt, self._role.limits.tool_calls
+        room = MAX_CALLS_PER_TURN
+        if limit is not None:
+            room = min(room, limit - attempt.usage.tool_calls)
+        work = [(turn.at(f"call-{n + 1}"), call, seen, n < room) for n, call in enumerate(calls)]
         if len(calls) == 1 or not all(self._is_plain_read(call.name) for call in calls):
             return [self._tell(one[0], await self._call(*one)) for one in work]
+        jobs = [one[0] for one in work]
+        for job in jobs:  # each keeps its own clock, whichever of them ends first
+            job.attempt = replace(attempt, usage=NOTHING)
         outcomes = await asyncio.gather(*(self._call(*one) for one in work), return_exceptions=True)
+        attempt.seconds = max(job.attempt.seconds for job in jobs)
+        attempt.usage = sum((job.attempt.usage for job in jobs), attempt.usage)
         return [self._tell(job, outcome) for job, outcome in zip(jobs, outcomes, strict=True)]
 
     def _is_plain_read(self, name: str) -> bool:
@@ -77,18 +86,20 @@ class Toolbelt:
             if not has_room:
                 raise Refused("tool-limit", "you have reached your limit of tool calls")
             if call.name in job.attempt.tools:
-                self._watch(call.name, arguments, seen)
+                self._watch(job, call.name, arguments, seen)
             return await call_tool(job, call.name, arguments)
         except (Refused, ToolFailure) as failure:
             return failure
 
-    def _watch(self, name: str, arguments: dict[str, Any], seen: str) -> None:
+    def _watch(self, job: Job, name: str, arguments: dict[str, Any], seen: str) -> None:
         tool, same = self._tools[name], digest([name, arguments])
         self._asked[same] += tool.cache
         if self._asked[same] > detectors.MAX_SAME_CALLS:
             raise Failure(
                 "repetition", f"it made the same call to '{name}' a third time", fallback=True
             )
+        if self._asked[same] == detectors.MAX_SAME_CALLS:
+            self._repeats.add(job.key)
         if tool.writes:  # the world has changed, so reading it again is not a loop
             self._asked = Counter({same: self._asked[same]})
         if tool.grounded and detectors.ungrounded(arguments, seen, tool):
@@ -106,6 +117,8 @@ class Toolbelt:
         if name == routing.CHOOSE and self._two_stage:
             if wanted not in job.attempt.tools:
                 raise Refused("permission", f"'{shorten(wanted, 80)}' is not one of your tools")
+            if self._filling_in:  # filling in uses no turn, so choosing again could go on for ever
+                raise Refused("permission", "you had chosen a tool, and did not call it")
             job.record("choice", f"chose '{wanted}'", {"candidates": list(job.attempt.tools)})
             self.chosen = wanted
             return f"Now call {wanted}."
@@ -121,9 +134,10 @@ class Toolbelt:
         if isinstance(outcome, str):
             return outcome
         if isinstance(outcome, Call):
-            return self._show(outcome)
+            return _AGAIN * (job.key in self._repeats) + self._show(outcome)
         if isinstance(outcome, ToolFailure):
             job.record("gap", outcome.cause)
+            self._job.attempt.outside |= outcome.outside
             return f"Error: {outcome.cause}"
         if not isinstance(outcome, Refused):
             raise outcome

@@ -1,11 +1,14 @@
 """The models and tools that a process has open, shared by its runs."""
 
 import asyncio
+import os
+import re
 from collections import defaultdict
-from collections.abc import Callable, Coroutine, Mapping
+from collections.abc import Callable, Coroutine, Iterable, Mapping
 from contextlib import AbstractAsyncContextManager, nullcontext
 from pathlib import Path
 from typing import Any, TypeVar
+from urllib.parse import quote
 
 import msgspec
 
@@ -26,6 +29,7 @@ from agency_agents.values import digest, dumps, plain
 T = TypeVar("T")
 _SHORTEST_SECRET = 6
 """Hiding anything shorter would garble ordinary text."""
+_SECRET_NAME = re.compile(r"(?:^|_)(?:(?:API)?KEY|TOKEN|SECRET|PASSWORD)$", re.IGNORECASE)
 
 
 class World:
@@ -35,7 +39,10 @@ class World:
         self._prepared: dict[Model, asyncio.Future[None]] = {}
         self._slots: dict[Model, asyncio.Semaphore] = {}
         self._kinds: dict[str, Kind[Any]] = {}
-        self._secrets: set[str] = set()
+        self._secrets: list[str] = []
+        """As JSON writes them, the longest first."""
+        # Python tools read their keys from the environment without telling us.
+        self._hide(v for k, v in os.environ.items() if _SECRET_NAME.search(k) and len(v) >= 12)
         self._calls: set[asyncio.Task[Any]] = set()
         self.limiters: defaultdict[str, Limiter] = defaultdict(Limiter)
 
@@ -51,7 +58,7 @@ class World:
         )
         if key not in self._models:
             self._models[key] = open_model(spec)
-            self._secrets.update(self._models[key].secrets())
+            self._hide(self._models[key].secrets())
         return self._models[key]
 
     async def ready(self, model: Model) -> None:
@@ -92,15 +99,20 @@ class World:
             folder = Path(agency.folder)
             functions = {} if tool.use in KINDS else code.load_code(folder)
             self._kinds[key] = cls(tool, built, Setting(folder, self._store, functions))
-            self._secrets.update(self._kinds[key].secrets())
+            self._hide(self._kinds[key].secrets())
         return self._kinds[key]
 
+    def _hide(self, secrets: Iterable[str]) -> None:
+        texts = (secret.encode(errors="replace").decode().strip() for secret in secrets)
+        kept = [text for text in texts if len(text) >= _SHORTEST_SECRET]
+        forms = {dumps(form)[1:-1] for text in kept for form in (text, quote(text, safe=""))}
+        self._secrets = sorted({*self._secrets, *forms}, key=len, reverse=True)
+
     def redact(self, value: T) -> T:
-        """A plain copy without any secret that a model or tool was given."""
+        """A plain copy without any secret that a model or tool can have been given."""
         text = dumps(value)
-        for secret in sorted(self._secrets, key=len, reverse=True):
-            if len(secret) >= _SHORTEST_SECRET:
-                text = text.replace(dumps(secret)[1:-1], "[secret]")
+        for secret in self._secrets:
+            text = text.replace(secret, "[secret]")
         try:
             copy: T = msgspec.json.decode(text)
         except msgspec.DecodeError:  # the secret was part of a number

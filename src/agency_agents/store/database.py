@@ -4,7 +4,7 @@ import os
 import secrets
 import sqlite3
 from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -118,11 +118,13 @@ class Database:
         if owner is None or owner == self._owner:
             return owner is not None
         path = self.folder / "owners" / owner
-        try:
-            self._locked(path, 0).close()
-        except sqlite3.OperationalError:
-            return True
-        path.unlink(missing_ok=True)
+        try:  # only a read, so that two who ask at once do not take each other for the owner
+            with closing(sqlite3.connect(f"{path.as_uri()}?mode=ro", 0, uri=True)) as probe:
+                probe.execute("PRAGMA user_version")
+        except sqlite3.OperationalError as error:
+            return error.sqlite_errorcode == sqlite3.SQLITE_BUSY
+        with suppress(OSError):
+            path.unlink()
         return False
 
     @staticmethod

@@ -18,4 +18,5 @@ def take(db: Database, resource: str, holder: str) -> str | None:
 
 def give_back(db: Database, resource: str, holder: str) -> None:
     with db.transaction():
-        db.change("DELETE FROM leases WHERE resource = ? AND holder = ?", resource, holder)
+        sql = "DELETE FROM leases WHERE resource = ? AND owner = ? AND holder = ?"
+        db.change(sql, resource, db.owner, holder)

@@ -176,6 +176,8 @@ class Store:
             answers = isinstance(signal, ev.Answered) and signal.question
             if answers and not self.db.change("DELETE FROM questions WHERE id = ?", answers):
                 raise _not_open(answers)
+            if self.status(run) in ("succeeded", "failed"):
+                return  # it has just ended, and nobody would ever take the signal
             row = (secrets.token_hex(8), run, time.time(), msgspec.json.encode(signal))
             self.db.change("INSERT INTO signals VALUES (?, ?, ?, ?)", *row)
 

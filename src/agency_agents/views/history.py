@@ -55,7 +55,8 @@ def history(state: RunState, name: str) -> list[dict[str, Any]]:
             f"run {state.id} has no task '{name}'",
             suggest(name, state.tasks, "tasks"),
         )
-    entries = [_call(call) for call in state.calls.values() if call.started.task in ids]
+    calls = (*state.lost, *state.calls.values())
+    entries = [_call(call) for call in calls if call.started.task in ids]
     entries += [
         {"at": d.at, "key": d.key, "kind": d.kind, "text": d.text}
         for d in state.decisions.values()
@@ -78,7 +79,7 @@ def history(state: RunState, name: str) -> list[dict[str, Any]]:
 
 
 def _call(call: Call) -> dict[str, Any]:
-    started, ended = call.started, call.ended
+    started = call.started
     return {
         "at": started.at,
         "key": started.key,
@@ -89,9 +90,9 @@ def _call(call: Call) -> dict[str, Any]:
         "follows": started.follows,
         "input": msgspec.to_builtins(started.input.value),
         "result": msgspec.to_builtins(call.result),
-        "fault": (ended.fault and ended.fault.cause) if ended else "no outcome was recorded",
+        "fault": (call.fault and call.fault.cause) if call.ended else "no outcome was recorded",
         "seconds": round(call.seconds, 3),
-        "usage": spend(ended.usage if ended else started.reserved),
+        "usage": spend(call.usage),
     }
 
 

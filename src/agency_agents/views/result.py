@@ -101,12 +101,7 @@ def result_of(state: RunState, owned: bool = True) -> Result:
         questions=state.open_questions(),
         partial={} if move.status == "succeeded" else _partial(state),
         caveats=_caveats(state),
-        effects=[
-            e
-            for call in calls
-            if call.started.kind in ("write", "idempotent")
-            if (e := _effect(call))
-        ],
+        effects=_effects(state),
         sources=[Citation(s.id, s.address, s.title, s.date, s.at) for s in sources],
         models=list(
             dict.fromkeys(model_of(c) for c in calls if c.started.kind == "model" and c.result)
@@ -150,16 +145,28 @@ def _caveats(state: RunState) -> list[str]:
         f"{name}: it was not made again after '{other}' changed, having run {progress.rounds} times"
         for name, progress in state.steps.items()
         for other, version in progress.round.read.items()
-        if state.status == "succeeded" and version != len(state.steps[other].versions)
+        if state.status == "succeeded" and version != (last := len(state.steps[other].versions))
+        if any(state.tasks[id].read[other] != last for id in progress.round.tasks)
     ]
 
 
-def _effect(call: Call) -> Effect | None:
-    started = call.started
-    if started.instead not in ("", "shadow", "answer"):
-        return None
-    fault = call.ended.fault if call.ended else ev.Fault("", "", unknown=True)
-    outcome = "shadowed" if started.instead == "shadow" else "done"
-    if fault:
-        outcome = "unknown" if fault.unknown else "failed"
-    return Effect(started.task, started.target, started.input.value, outcome)
+def _effects(state: RunState) -> list[Effect]:
+    """One for each write, however many tries it took."""
+    effects: dict[str, Effect] = {}
+    for call in state.calls.values():
+        started = call.started
+        if not started.operation or started.instead not in ("", "shadow", "answer"):
+            continue
+        outcome, before = _outcome(call), effects.get(started.operation)
+        if outcome == "failed" and started.kind == "idempotent" and before:
+            outcome = before.outcome  # nobody said that an earlier try had no effect
+        effects[started.operation] = Effect(
+            started.task, started.target, started.input.value, outcome
+        )
+    return list(effects.values())
+
+
+def _outcome(call: Call) -> str:
+    if call.fault and call.fault.code != "bad-result":
+        return "unknown" if call.fault.unknown else "failed"
+    return "shadowed" if call.started.instead == "shadow" else "done"
