@@ -19,7 +19,11 @@ _ESCAPES: dict[str, Schema] = {
     STATUS: {"type": "string", "enum": ["done", GIVE_UP, ASK]},
     NOTE: {"type": "string"},
 }
-_FENCE = re.compile(r"```[a-zA-Z]*\s*(.*?)\s*```", re.DOTALL)
+_FENCE = re.compile(r"```[a-zA-Z]*+(.*)```", re.DOTALL)
+_ABOUT_THE_WHOLE = {
+    "anyOf", "oneOf", "allOf", "enum", "const", "minProperties", "maxProperties", "propertyNames",
+}  # fmt: skip
+"""Keywords that the two added keys would break."""
 
 
 class Violation(Exception):
@@ -41,10 +45,12 @@ class Contract:
         self.shape = schemas.inline(schema)
         """The schema without $refs, for walking and decoding. Only `schema` validates."""
         self.cites = schemas.cites(self.shape)
-        self.wrapped = self.shape.get("type") != "object" or "properties" not in self.shape
-        """Providers take only objects, so anything else travels under VALUE."""
         self._validator = schemas.validator(schema)
         self._fields = schemas.properties_of(self.shape)
+        self._clashes = STATUS in self._fields or NOTE in self._fields
+        plain = self.shape.get("type") == "object" and "properties" in self.shape
+        self.wrapped = not plain or self._clashes or not _ABOUT_THE_WHOLE.isdisjoint(self.shape)
+        """Providers take only plain objects, so anything else travels under VALUE."""
 
     def violations(self, value: Any) -> list[str]:
         return schemas.violations(self._validator, value)
@@ -63,19 +69,14 @@ class Contract:
         }
 
     def read(self, text: str) -> Delivery:
-        value, repairs = self._parse(text.strip())
-        status, note = "done", ""
-        if isinstance(value, dict) and (STATUS in value or NOTE in value):
-            status, note = value.pop(STATUS, status), str(value.pop(NOTE, "") or "")
-            if self.wrapped:
-                value = value.get(VALUE)
-        elif (
-            self.wrapped
-            and isinstance(value, dict)
-            and [*value] == [VALUE]
-            and self.violations(value)
-        ):
-            value = value[VALUE]
+        try:
+            return self._read(text.strip())
+        except RecursionError:
+            raise Violation("it is nested too deeply") from None
+
+    def _read(self, text: str) -> Delivery:
+        value, repairs = self._parse(text)
+        value, status, note = self._opened(value)
         if status == GIVE_UP:
             return Delivery(None, GIVE_UP, note or "it gave no reason")
         if self.violations(value):
@@ -88,18 +89,24 @@ class Contract:
             value, ASK if status == ASK else "done", note, tuple(dict.fromkeys(repairs))
         )
 
+    def _opened(self, reply: Any) -> tuple[Any, str, str]:
+        """The deliverable, the status and the note."""
+        if not isinstance(reply, dict) or (self._clashes and not self.violations(reply)):
+            return reply, "done", ""
+        rest = {key: part for key, part in reply.items() if key not in _ESCAPES}
+        enveloped = len(rest) < len(reply)
+        value: Any = rest
+        if self.wrapped and rest.keys() <= {VALUE} and reply:
+            value = rest.get(VALUE) if enveloped or self.violations(rest) else rest
+        return value, str(reply.get(STATUS)).lower(), str(reply.get(NOTE) or "")
+
     def _parse(self, text: str) -> tuple[Any, list[str]]:
         fenced = _FENCE.fullmatch(text)
+        inner = fenced[1].strip() if fenced else text
         try:
-            return msgspec.json.decode(fenced[1] if fenced else text), [
-                "removed a code fence"
-            ] * bool(fenced)
-        except (msgspec.DecodeError, RecursionError) as error:
-            if (
-                [*self._fields] == ["text"]
-                and text
-                and not (fenced[1] if fenced else text).startswith("{")
-            ):
+            return msgspec.json.decode(inner), ["removed a code fence"] * bool(fenced)
+        except msgspec.DecodeError as error:
+            if [*self._fields] == ["text"] and text and not inner.startswith("{"):
                 return {"text": text}, ["took plain text as the `text` field"]
             raise Violation(
                 f"it is not one JSON value ({error})" if text else "it is empty"
@@ -116,6 +123,14 @@ def closed(properties: dict[str, Schema]) -> Schema:
     }
 
 
+def allows_null(schema: Schema) -> bool:
+    """Whether it says so itself."""
+    return any(
+        None in branch["enum"] if "enum" in branch else "null" in branch.get("type", "")
+        for branch in schemas.branches(schema)
+    )
+
+
 def _tidy(value: Any, schema: Schema, repairs: list[str]) -> Any:
     """The repairs that lose nothing. A value is never guessed."""
     if isinstance(value, list):
@@ -123,7 +138,8 @@ def _tidy(value: Any, schema: Schema, repairs: list[str]) -> Any:
     if isinstance(value, dict):
         fields, required = schemas.properties_of(schema), schema.get("required", ())
         # A strict decoder must write every field, and writes null for one that it leaves out.
-        unset = {k for k in fields if k not in required and value.get(k, 0) is None}
+        nulls = (k for k in fields if k not in required and value.get(k, 0) is None)
+        unset = {k for k in nulls if not allows_null(fields[k])}
         repairs += ["dropped null from an optional field"] * bool(unset)
         return {k: _tidy(v, fields.get(k, {}), repairs) for k, v in value.items() if k not in unset}
     choices = [c for branch in schemas.branches(schema) for c in branch.get("enum", ())]

@@ -8,7 +8,13 @@ from agency_agents.models.base import Model
 
 EMBEDDED = ModelSpec(use="local:")
 """What runs when no model is configured. A key in the environment is never a reason to spend."""
-PROVIDERS = {"openai": "openai:OpenAIModel", "local": "local:LocalModel"}
+_COMPATIBLE = ("openai", "gemini", "deepseek", "qwen", "openrouter", "vllm", "llamacpp")
+PROVIDERS = {
+    "local": "local:LocalModel",
+    "anthropic": "anthropic:AnthropicModel",
+    "ollama": "ollama:OllamaModel",
+    **dict.fromkeys(_COMPATIBLE, "openai:OpenAIModel"),
+}
 
 
 def open_model(spec: ModelSpec) -> Model:

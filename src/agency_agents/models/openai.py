@@ -1,116 +1,95 @@
-"""Any OpenAI-compatible Chat Completions endpoint."""
+"""Chat Completions: OpenAI, and the providers and servers that speak its protocol."""
 
-import os
 from typing import Any
 
-import aiohttp
-import msgspec
-
-from agency_agents.core.messages import Message, Reply, Request, ToolCall
+from agency_agents.core.messages import Message, Offer, Reply, Request
 from agency_agents.core.usage import Usage
-from agency_agents.definition.agency import ModelSpec
-from agency_agents.errors import CallError, SetupError
-from agency_agents.models.base import Model
+from agency_agents.errors import CallError
+from agency_agents.models import remote
+from agency_agents.models.ladder import Plan, wire_name
+from agency_agents.values import dumps
 
-_HOSTED = "https://api.openai.com/v1"
+_REASONING = ("reasoning_content", "reasoning", "reasoning_details", "extra_content")
+_CALLS = "calls"
+"""In `opaque`: each call's `extra_content`, such as Gemini's thought signature."""
 
 
-class OpenAIModel(Model):
-    def __init__(self, spec: ModelSpec, name: str) -> None:
-        super().__init__(spec, name)
-        self.endpoint = (spec.base_url or os.environ.get("OPENAI_BASE_URL") or _HOSTED).rstrip("/")
-        # OpenAI's key does not go to another host just because an agency names one.
-        self._key_env = spec.api_key_env or ("" if spec.base_url else "OPENAI_API_KEY")
-        self._session: aiohttp.ClientSession | None = None
+class OpenAIModel(remote.HttpModel):
+    path = "/chat/completions"
 
-    def check(self) -> None:
-        if (self.spec.api_key_env or self.endpoint == _HOSTED) and not self.secrets():
-            raise SetupError("missing-key", f"{self._key_env} is not set", "set it to your API key")
-
-    def secrets(self) -> list[str]:
-        return [key] if (key := os.environ.get(self._key_env)) else []
-
-    async def reply(self, request: Request) -> Reply:
-        frame = request.frame
-        messages = [{"role": "system", "content": frame.system}, *map(_message, request.messages)]
+    def body(self, plan: Plan, request: Request) -> dict[str, Any]:
+        system = {"role": "system", "content": plan.system}
         body: dict[str, Any] = {
             "model": self.name,
-            "messages": messages,
-            "max_tokens": request.max_output_tokens,
+            "messages": [system, *map(_message, request.messages)],
+            plan.profile.cap_field: request.max_output_tokens,
         }
-        if frame.temperature is not None:
-            body["temperature"] = frame.temperature
-        if frame.schema:
-            body["response_format"] = {
-                "type": "json_schema",
-                "json_schema": {"name": "reply", "schema": frame.schema},
-            }
-        if frame.tools:
-            body["tools"] = [
-                {
-                    "type": "function",
-                    "function": {
-                        "name": t.name,
-                        "description": t.description,
-                        "parameters": t.schema,
-                    },
-                }
-                for t in frame.tools
-            ]
-        data = await self._post(body)
-        choice, used = data["choices"][0], data.get("usage")
-        calls = tuple(
-            ToolCall(c["id"], c["function"]["name"], c["function"]["arguments"])
-            for c in choice["message"].get("tool_calls") or ()
-        )
-        usage = Usage(0, 0, used["prompt_tokens"], used["completion_tokens"]) if used else None
-        return Reply(
-            choice["message"].get("content") or "",
-            calls,
-            cut_short=choice.get("finish_reason") == "length",
-            usage=usage,
-        )
+        if plan.temperature is not None:
+            body["temperature"] = plan.temperature
+        if plan.tools:
+            body["tools"] = list(map(function, plan.tools))
+        if plan.force:
+            body["tool_choice"] = "required"
+        if plan.mode == "schema":
+            bound = {"name": "reply", "strict": plan.strict, "schema": plan.schema}
+            body["response_format"] = {"type": "json_schema", "json_schema": bound}
+        elif plan.mode == "json":
+            body["response_format"] = {"type": "json_object"}
+        return body
 
-    async def _post(self, body: dict[str, Any]) -> Any:
-        if self._session is None:
-            headers = {"Content-Type": "application/json"}
-            for key in self.secrets():
-                headers["Authorization"] = f"Bearer {key}"
-            connector = aiohttp.TCPConnector(limit=0)
-            self._session = aiohttp.ClientSession(
-                connector=connector, headers=headers, timeout=aiohttp.ClientTimeout()
-            )
-        try:
-            async with self._session.post(
-                f"{self.endpoint}/chat/completions", data=msgspec.json.encode(body)
-            ) as response:
-                data = await response.read()
-        except aiohttp.ClientError as error:
-            unsent = isinstance(error, aiohttp.ClientConnectorError)
-            raise CallError(
-                "connection", str(error), transient=True, unsent=unsent, unknown=not unsent
-            ) from error
-        if response.status != 200:
-            transient = response.status in (408, 409, 429) or response.status >= 500
-            raise CallError(
-                "provider",
-                f"{response.status}: {data.decode(errors='replace')[:300]}",
-                transient=transient,
-            )
-        return msgspec.json.decode(data)
+    def read(self, data: Any, request: Request) -> Reply:
+        choice = data["choices"][0]
+        message, finish = choice.get("message") or {}, choice.get("finish_reason")
+        if finish in ("error", "insufficient_system_resource"):
+            cause = f"it broke off in mid-reply ({finish})"
+            raise CallError("provider", cause, transient=True, unknown=True)
+        content = message.get("content") or ""
+        if isinstance(content, list):
+            content = "".join(part.get("text") or "" for part in content)
+        text, opaque = remote.without_thinking(content)
+        opaque |= {key: message[key] for key in _REASONING if message.get(key) is not None}
+        sent = message.get("tool_calls") or ()
+        calls = remote.tool_calls(sent, request)
+        extras = zip(calls, (call.get("extra_content") for call in sent), strict=True)
+        if signed := {call.id: extra for call, extra in extras if extra}:
+            opaque[_CALLS] = signed
+        filtered = "its content filter stopped the reply" * str(finish).startswith("content_filter")
+        refusal = message.get("refusal") or filtered
+        used = _usage(data.get("usage") or {})
+        return Reply(text, calls, opaque, finish == "length", refusal, usage=used)
 
-    async def close(self) -> None:
-        if self._session:
-            await self._session.close()
+
+def function(tool: Offer) -> dict[str, Any]:
+    about = {"name": tool.name, "description": tool.description, "parameters": tool.schema}
+    return {"type": "function", "function": about}
 
 
 def _message(message: Message) -> dict[str, Any]:
-    sent: dict[str, Any] = {"role": message.role, "content": message.text}
+    opaque = message.opaque
+    sent = {"role": message.role, "content": opaque.get(remote.THINK, "") + message.text}
+    sent |= {key: opaque[key] for key in _REASONING if key in opaque}
     if message.call_id:
         sent["tool_call_id"] = message.call_id
-    if message.calls:
-        sent["tool_calls"] = [
-            {"id": c.id, "type": "function", "function": {"name": c.name, "arguments": c.arguments}}
-            for c in message.calls
-        ]
+    for call in message.calls:
+        called = {"name": wire_name(call.name), "arguments": dumps(remote.arguments_of(call))}
+        entry = {"id": call.id, "type": "function", "function": called}
+        if extra := opaque.get(_CALLS, {}).get(call.id):
+            entry["extra_content"] = extra
+        sent.setdefault("tool_calls", []).append(entry)
     return sent
+
+
+def _usage(used: dict[str, Any]) -> Usage | None:
+    prompt, completion = used.get("prompt_tokens"), used.get("completion_tokens")
+    if prompt is None or completion is None:
+        return None
+    # Gemini counts thinking in the total only.
+    output = max(completion, (used.get("total_tokens") or 0) - prompt)
+    read, wrote = (used.get(f"{side}_tokens_details") or {} for side in ("prompt", "completion"))
+    return remote.usage(
+        prompt,
+        output,
+        read.get("cached_tokens") or used.get("prompt_cache_hit_tokens") or 0,
+        read.get("cache_write_tokens") or 0,
+        wrote.get("reasoning_tokens") or output - completion,
+    )
