@@ -71,16 +71,16 @@ class Contract:
     def read(self, text: str) -> Delivery:
         try:
             return self._read(text.strip())
-        except RecursionError:
-            raise Violation("it is nested too deeply") from None
+        except (RecursionError, ValueError) as error:  # nested too deeply
+            raise Violation(f"it cannot be checked ({error})") from None
 
     def _read(self, text: str) -> Delivery:
-        value, repairs = self._parse(text)
-        value, status, note = self._opened(value)
+        reply, repairs = self._parse(text)
+        value, status, note = self._opened(reply)
         if status == GIVE_UP:
             return Delivery(None, GIVE_UP, note or "it gave no reason")
         if self.violations(value):
-            value = _tidy(value, self.shape, repairs)
+            value = _tidy(value, self.shape, repairs, strict=bool(status))
             if faults := self.violations(value):
                 raise Violation("; ".join(faults))
         if status == ASK and not note:
@@ -90,15 +90,17 @@ class Contract:
         )
 
     def _opened(self, reply: Any) -> tuple[Any, str, str]:
-        """The deliverable, the status and the note."""
-        if not isinstance(reply, dict) or (self._clashes and not self.violations(reply)):
-            return reply, "done", ""
+        """The deliverable, the status and the note. A bare reply has no status."""
+        if not isinstance(reply, dict):
+            return reply, "", ""
+        if self._clashes and reply.keys() != {STATUS, NOTE, VALUE} and not self.violations(reply):
+            return reply, "", ""
         rest = {key: part for key, part in reply.items() if key not in _ESCAPES}
         enveloped = len(rest) < len(reply)
         value: Any = rest
         if self.wrapped and rest.keys() <= {VALUE} and reply:
             value = rest.get(VALUE) if enveloped or self.violations(rest) else rest
-        return value, str(reply.get(STATUS)).lower(), str(reply.get(NOTE) or "")
+        return value, str(reply.get(STATUS, "")).lower(), str(reply.get(NOTE) or "")
 
     def _parse(self, text: str) -> tuple[Any, list[str]]:
         fenced = _FENCE.fullmatch(text)
@@ -131,17 +133,24 @@ def allows_null(schema: Schema) -> bool:
     )
 
 
-def _tidy(value: Any, schema: Schema, repairs: list[str]) -> Any:
-    """The repairs that lose nothing. A value is never guessed."""
+def _tidy(value: Any, schema: Schema, repairs: list[str], strict: bool) -> Any:
+    """The repairs that lose nothing. A value is never guessed.
+
+    `strict` says that a strict decoder may have written it.
+    """
     if isinstance(value, list):
-        return [_tidy(part, schemas.items_of(schema), repairs) for part in value]
+        return [_tidy(part, schemas.items_of(schema), repairs, strict) for part in value]
     if isinstance(value, dict):
         fields, required = schemas.properties_of(schema), schema.get("required", ())
         # A strict decoder must write every field, and writes null for one that it leaves out.
         nulls = (k for k in fields if k not in required and value.get(k, 0) is None)
-        unset = {k for k in nulls if not allows_null(fields[k])}
+        unset = {k for k in nulls if strict and not allows_null(fields[k])}
         repairs += ["dropped null from an optional field"] * bool(unset)
-        return {k: _tidy(v, fields.get(k, {}), repairs) for k, v in value.items() if k not in unset}
+        return {
+            k: _tidy(v, fields.get(k, {}), repairs, strict)
+            for k, v in value.items()
+            if k not in unset
+        }
     choices = [c for branch in schemas.branches(schema) for c in branch.get("enum", ())]
     if isinstance(value, str) and value not in choices:
         same = [c for c in choices if isinstance(c, str) and c.casefold() == value.casefold()]

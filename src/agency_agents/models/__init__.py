@@ -14,6 +14,7 @@ PROVIDERS = {
     "anthropic": "anthropic:AnthropicModel",
     "ollama": "ollama:OllamaModel",
     **dict.fromkeys(_COMPATIBLE, "openai:OpenAIModel"),
+    **dict.fromkeys(("bedrock", "vertex", "azure", "pydantic-ai"), "bridge:BridgedModel"),
 }
 
 

@@ -30,7 +30,7 @@ def fault(status: int, error: Any, retry_after: float = 0) -> CallError:
     words = as_text(error)[:8000]
     message = lookup(error, ("message",)) or words
     upstream = lookup(error, ("metadata", "raw")) or ""  # OpenRouter's own message says little
-    said = shorten(f"{message} {upstream}".strip(), 600)
+    said = excerpt(f"{message} {upstream}")
     inside = status < 300
     if inside:
         code = str(lookup(error, ("code",)))
@@ -52,6 +52,11 @@ def fault(status: int, error: Any, retry_after: float = 0) -> CallError:
     return CallError(
         "provider", cause, transient=transient, unknown=inside, retry_after=retry_after
     )
+
+
+def excerpt(text: str) -> str:
+    """The start of a provider's words, never cut inside one: half a key would not be hidden."""
+    return re.sub(r"[A-Za-z0-9_.+/=-]+…$", "…", shorten(text.strip(), 600))
 
 
 def _final(status: int, words: str, said: str) -> CallError | None:

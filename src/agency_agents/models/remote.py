@@ -16,11 +16,11 @@ from agency_agents.definition.agency import ModelSpec, Price
 from agency_agents.errors import AgencyError, CallError, SetupError, UsageError
 from agency_agents.models import emulation, ladder
 from agency_agents.models.base import FREE, Model
-from agency_agents.models.faults import Rejection
+from agency_agents.models.faults import Rejection, excerpt
 from agency_agents.models.ladder import Plan
 from agency_agents.models.prices import list_price
 from agency_agents.models.profiles import PROVIDERS, Mode, known_profile, overridden
-from agency_agents.values import as_text, dumps, shorten
+from agency_agents.values import as_text, dumps
 
 if TYPE_CHECKING:
     from agency_agents.models.wire import Wire
@@ -146,7 +146,7 @@ class HttpModel(Remote):
                 reply = replace(reply, model=f"{self._id}:{ran}")
             return msgspec.convert(msgspec.to_builtins(reply), Reply)  # checks every type
         except (LookupError, TypeError, AttributeError, ValueError) as error:
-            cause = f"its reply is not in the expected form: {shorten(dumps(data), 300)}"
+            cause = f"its reply is not in the expected form: {excerpt(dumps(data))}"
             raise CallError("provider", cause, transient=True, unknown=True) from error
 
     async def close(self) -> None:

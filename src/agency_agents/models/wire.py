@@ -14,8 +14,8 @@ from yarl import URL
 
 from agency_agents.errors import CallError
 from agency_agents.models.base import MAX_REPLY_BYTES
-from agency_agents.models.faults import fault
-from agency_agents.values import lookup, shorten
+from agency_agents.models.faults import excerpt, fault
+from agency_agents.values import lookup
 
 _CONNECT_SECONDS = 30
 _LOOPBACK = re.compile(r"localhost|::1|127(\.\d+){3}|0\.0\.0\.0")
@@ -79,7 +79,7 @@ def _proxy(url: URL) -> str | None:
 
 def _decoded(status: int, headers: Mapping[str, str], raw: bytearray) -> Any:
     if 300 <= status < 400:
-        target = shorten(headers.get("Location", "").partition("?")[0])
+        target = excerpt(headers.get("Location", "").partition("?")[0])
         raise CallError("redirect", f"it redirects to '{target}'; if that is right, set base_url")
     try:
         data = msgspec.json.decode(raw)
@@ -91,7 +91,7 @@ def _decoded(status: int, headers: Mapping[str, str], raw: bytearray) -> Any:
         return data
     text = raw[:8000].decode(errors="replace").strip()
     if status < 300 and not error:
-        cause = f"its reply is not JSON: {shorten(text)}" if text else "its reply is empty"
+        cause = f"its reply is not JSON: {excerpt(text)}" if text else "its reply is empty"
         raise CallError("provider", cause, transient=not text, unknown=True)
     raise fault(status, error or data or text, _retry_after(headers))
 
