@@ -1,13 +1,19 @@
 """What the runtime needs from a kind of tool."""
 
 import os
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, ClassVar, Generic, TypeVar
 
+import msgspec
+
+from agency_agents.definition import schemas
 from agency_agents.definition.agency import Defined, Effect, Tool
+from agency_agents.errors import CallError, SetupError, UsageError
 from agency_agents.values import Schema
 
 Options = TypeVar("Options", bound=Defined)
@@ -61,6 +67,9 @@ class Kind(ABC, Generic[Options]):
     def check(self) -> None:
         """Raise SetupError for a missing extra or setting, and UsageError for a wrong option."""
 
+    def check_tool(self, tool: Tool) -> None:
+        """As `check`, for the keys that any tool takes: `self.tool` is only the first to use it."""
+
     def secrets(self) -> list[str]:
         """Values that must never reach the journal or a prompt."""
         auth = self.tool.auth
@@ -76,3 +85,36 @@ class Kind(ABC, Generic[Options]):
 
     async def close(self) -> None:
         """Release connections and processes."""
+
+
+def need(module: str, extra: str, needed_by: str) -> None:
+    if find_spec(module) is None:
+        raise SetupError.missing_extra(extra, needed_by)
+
+
+def variable(name: str) -> str:
+    """The value of an environment variable that the author named."""
+    if not re.fullmatch(r"[A-Za-z_]\w*", name):  # it may be the secret itself, so do not show it
+        cause = "a value stands where the name of an environment variable belongs"
+        raise UsageError("bad-option", cause, "put the value in a variable, and write its name")
+    if not os.environ.get(name):
+        raise SetupError("missing-setting", f"{name} is not set", f"set {name} in the environment")
+    return os.environ[name]
+
+
+def refuse_domains(tool: Tool) -> None:
+    """For a kind that runs someone else's code, whose connections the gate cannot see."""
+    if tool.allowed_domains:
+        cause = f"nothing could hold '{tool.name}' to allowed_domains: it makes its own connections"
+        raise UsageError("misplaced-key", cause, "remove the key, or use `http` or `web.fetch`")
+
+
+def text_or_json(text: str, tool: Tool) -> Any:
+    """A result that arrives as text is JSON where the tool's output_schema rules text out."""
+    kinds = schemas.types_of(schemas.inline(tool.output_schema or {}))
+    if not kinds or "string" in kinds:
+        return text
+    try:
+        return msgspec.json.decode(text)
+    except (msgspec.DecodeError, RecursionError) as error:
+        raise CallError("bad-result", f"its result is not JSON: {error}") from None

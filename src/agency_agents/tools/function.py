@@ -2,23 +2,26 @@
 
 import copy
 import inspect
+import re
 from collections.abc import Callable
 from functools import cached_property, partial
-from typing import Any, get_type_hints
+from typing import Annotated, Any, get_type_hints
 
 import pydantic
 from pydantic_core import to_jsonable_python
 
-from agency_agents.definition.agency import Defined
+from agency_agents.definition.agency import Defined, Tool
 from agency_agents.errors import CallError, UsageError, suggest
 from agency_agents.threads import in_thread
 from agency_agents.tools import KINDS
-from agency_agents.tools.base import Caller, Kind, Signature
+from agency_agents.tools.base import Caller, Kind, Signature, refuse_domains
 from agency_agents.values import Schema
 
 KEY = "idempotency_key"
 """A parameter of this name is filled in by the gate, with the same value on every retry."""
 _OWN_MISTAKES = (ValueError, LookupError, TypeError, AttributeError, ArithmeticError, NameError)
+_NO_REPLY = re.compile("Timeout|Connection|Disconnect|Transport|IncompleteRead|URLError")
+"""By name, since the errors of requests, httpx and the like share no base with Python's own."""
 
 
 class Function(Kind[Defined]):
@@ -33,8 +36,8 @@ class Function(Kind[Defined]):
         # Aliases, because a parameter may have a name that pydantic keeps for itself.
         fields: dict[str, Any] = {
             f"p{n}": (
-                hints.get(p.name, Any),
-                pydantic.Field(... if p.default is p.empty else p.default, alias=p.name),
+                Annotated[hints.get(p.name, Any), pydantic.Field(alias=p.name)],
+                ... if p.default is p.empty else p.default,
             )
             for n, p in enumerate(inspect.signature(self._function).parameters.values())
             if p.name != KEY and p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)
@@ -50,6 +53,9 @@ class Function(Kind[Defined]):
                 cause,
                 suggest(self.tool.use, [*KINDS, *marked], "kinds and functions"),
             )
+
+    def check_tool(self, tool: Tool) -> None:
+        refuse_domains(tool)
 
     async def describe(self) -> Signature:
         try:
@@ -76,20 +82,28 @@ class Function(Kind[Defined]):
         values = {
             str(f.alias): getattr(given, name) for name, f in self._parameters.model_fields.items()
         }
-        if KEY in inspect.signature(self._function).parameters:
+        parameters = inspect.signature(self._function).parameters
+        if KEY in parameters:
             values[KEY] = caller.operation
+        leading = [values.pop(n) for n, p in parameters.items() if p.kind is p.POSITIONAL_ONLY]
         try:
-            return to_jsonable_python(
-                await run_function(self._function, **values), inf_nan_mode="null"
-            )
+            result = await run_function(self._function, *leading, **values)
         except CallError:
             raise
-        except Exception as error:
-            lost = isinstance(error, TimeoutError | ConnectionError)
-            transient = not isinstance(error, _OWN_MISTAKES)
-            raise CallError(
-                "tool-error", f"{type(error).__name__}: {error}", transient=transient, unknown=lost
-            ) from error
+        except (Exception, SystemExit) as error:
+            raise _failure(error) from error
+        try:
+            return to_jsonable_python(result, inf_nan_mode="null")
+        except Exception as error:  # it has run, so this must not look like a call that failed
+            raise CallError("bad-result", f"its result is not JSON: {error}") from None
+
+
+def _failure(error: BaseException) -> CallError:
+    kinds = (kind for one in (error, error.__cause__) for kind in type(one).__mro__)
+    lost = any(_NO_REPLY.search(kind.__name__) for kind in kinds)
+    transient = lost or not isinstance(error, _OWN_MISTAKES)
+    cause = f"{type(error).__name__}: {error}"
+    return CallError("tool-error", cause, transient=transient, unknown=lost)
 
 
 async def run_function(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
