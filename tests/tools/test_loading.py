@@ -1,0 +1,23 @@
+def test_a_local_models_file_is_found_from_the_agencys_folder(team):
+    agency = team(
+        """
+        models:
+          default: local:weights/a.gguf
+          small: ["local:owner/repository/b.gguf", "local:./missing.gguf", "local:"]
+        flow:
+          one: {role: plain}
+          two: {role: direct}
+        """,
+        plain="Write.",
+        direct="---\nmodel: local:weights/deep/c.gguf\n---\nWrite.",
+    )
+    agency.write("weights/a.gguf", "")
+    agency.write("weights/deep/c.gguf", "")
+    loaded, _ = agency.using(lambda runner: runner.check(agency.folder))
+
+    def names(specs):
+        return [spec.use.removeprefix("local:").replace(str(agency.folder), "…") for spec in specs]
+
+    assert names(loaded.models["default"]) == ["…/weights/a.gguf"]
+    assert names(loaded.models["small"]) == ["owner/repository/b.gguf", "…/missing.gguf", ""]
+    assert names(loaded.chain(loaded.roles["direct"])) == ["…/weights/deep/c.gguf"]
