@@ -6,25 +6,56 @@ from pathlib import Path
 
 from agency_agents.core.sources import Source
 from agency_agents.errors import CallError
+from agency_agents.tools import formats
+from agency_agents.tools.base import need
 
-SUFFIXES = (".md", ".markdown", ".txt")
-MAX_DOCUMENT_BYTES = 100_000_000
+_LIBRARIES = {
+    ".pdf": ("pypdfium2",),
+    ".docx": ("docx",),
+    ".html": ("bs4", "lxml"),
+    ".htm": ("bs4", "lxml"),
+}
+SUFFIXES = (".md", ".markdown", ".txt", ".csv", ".tsv", *_LIBRARIES)
 _FRONT_MATTER = re.compile(r"\A---\n.*?\n---\n", re.DOTALL)
 _HEADING = re.compile(r"^#{1,6}[ \t]+(.*)$", re.MULTILINE)
+_CODE = re.compile(r"^(```|~~~)[^`\n]*\n.*?(?:^\1|\Z)", re.MULTILINE | re.DOTALL)
+
+
+def check(path: Path) -> None:
+    """Raises SetupError where this machine could not read such a file."""
+    for module in _LIBRARIES.get(path.suffix.lower(), ()):
+        need(module, "documents", f"reading {path}")
 
 
 def read(path: Path) -> str:
     """A document as Markdown-like text."""
-    if path.stat().st_size > MAX_DOCUMENT_BYTES:
-        raise CallError(
-            "too-large", f"{path} is over the limit of {MAX_DOCUMENT_BYTES:,} bytes; split it"
-        )
+    check(path)
     try:
-        return _FRONT_MATTER.sub("", path.read_text("utf-8-sig"))
+        if path.stat().st_size > (limit := formats.MAX_DOCUMENT_BYTES):
+            raise CallError("too-large", f"{path} is over the limit of {limit:,} bytes; split it")
+        return _text(path)
     except UnicodeDecodeError:
-        raise CallError(
-            "encoding", f"{path} is not UTF-8; save it with the UTF-8 encoding"
-        ) from None
+        cause = f"{path} is not UTF-8; save it with the UTF-8 encoding (in Excel, as CSV UTF-8)"
+        raise CallError("encoding", cause) from None
+    except formats.Unreadable as error:
+        raise CallError("unreadable", f"{path} {error}, or move it out of the folder") from None
+    except OSError as error:
+        raise CallError("unreadable", f"{path} cannot be opened: {error.strerror}") from None
+
+
+def _text(path: Path) -> str:
+    match path.suffix.lower():
+        case ".pdf":
+            pages = enumerate(formats.pdf(path.read_bytes())[0], 1)
+            return "\n".join(f"# p. {n}\n{formats.literal(text)}" for n, text in pages)
+        case ".docx":
+            return formats.docx_text(path.read_bytes())
+        case ".html" | ".htm":
+            return formats.html_text(formats.decoded(path.read_bytes()), headings=True)
+        case ".csv" | ".tsv":
+            return formats.csv_text(path.read_text("utf-8-sig"))
+    text = _FRONT_MATTER.sub("", path.read_text("utf-8-sig"))
+    return _CODE.sub(lambda code: formats.literal(code[0]), text)
 
 
 def passages(text: str, title: str, size: int) -> Iterator[tuple[str, str]]:

@@ -1,0 +1,66 @@
+"""`web.fetch`: the main text, title and date of a page or a PDF."""
+
+import re
+import warnings
+from typing import Any
+
+from agency_agents.core.contracts import closed
+from agency_agents.definition.agency import Defined
+from agency_agents.errors import CallError
+from agency_agents.threads import in_thread
+from agency_agents.tools import formats
+from agency_agents.tools.base import Caller, Signature, need
+from agency_agents.tools.network import Response, WebKind
+
+TEXT, TEXT_OR_NULL = {"type": "string"}, {"type": ["string", "null"]}
+TAKES_URL = closed({"url": {"type": "string", "minLength": 1, "description": "the full address"}})
+_HTML = re.compile(rb"\s*<(!doctype html|html|head|body)", re.IGNORECASE)
+
+
+class WebFetch(WebKind[Defined]):
+    def check(self) -> None:
+        super().check()
+        for module in ("trafilatura", "bs4", "pypdfium2"):
+            need(module, "web", "web.fetch")
+
+    async def describe(self) -> Signature:
+        page = closed({"url": TEXT, "title": TEXT, "date": TEXT_OR_NULL, "text": TEXT})
+        return Signature("Read a web page or a PDF.", TAKES_URL, page, "read")
+
+    async def call(self, arguments: dict[str, Any], caller: Caller) -> Any:
+        response = await self.get(arguments["url"], caller)
+        try:
+            title, date, text = await in_thread(lambda: _read(response))
+        except formats.Unreadable as error:
+            raise CallError("unreadable", f"{response.url} {error}") from None
+        return {"url": str(response.url), "title": title, "date": date, "text": text}
+
+
+def _read(response: Response) -> tuple[str, str | None, str]:
+    body, media_type = response.body, response.media_type
+    if body.startswith(b"%PDF-") or media_type == "application/pdf":
+        pages, metadata = formats.pdf(body)
+        made = re.match(r"(?:D:)?(\d{4})(\d\d)(\d\d)", metadata["CreationDate"])
+        return metadata["Title"], made and "-".join(made.groups()), "\n\n".join(pages).strip()
+    if media_type.endswith(("html", "xhtml+xml")) or _HTML.match(body):
+        return _page(formats.decoded(body, response.charset))
+    if media_type.startswith("text/") or media_type.endswith(("json", "xml")):
+        return "", None, formats.decoded(body, response.charset)
+    raise formats.Unreadable(f"is {media_type}, and not HTML, PDF or text")
+
+
+def _page(html: str) -> tuple[str, str | None, str]:
+    # trafilatura looks for a SOCKS library as it loads, for downloads that it never makes here.
+    warnings.filterwarnings("ignore", module=r"urllib3\.contrib\.socks")
+    from trafilatura import bare_extraction
+    from trafilatura.settings import Document
+
+    # The extensive search takes a copyright line for the date: none is better than a wrong one.
+    dates = {"original_date": True, "extensive_search": False}
+    found = bare_extraction(
+        html, with_metadata=True, include_comments=False, date_extraction_params=dates
+    )
+    page = found if isinstance(found, Document) else Document()
+    if not (text := page.text or formats.html_text(html)):
+        raise formats.Unreadable("has no text; it may need JavaScript")
+    return page.title or "", page.date, text
