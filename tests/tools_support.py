@@ -11,7 +11,7 @@ from support import Team
 def one_step(folder, tool, arguments=(), name="it", code=None, **step):
     """`tool` is its definition. The arguments come from the input, so none is a template."""
     agency = {
-        "input": dict.fromkeys(arguments, "any?") or None,
+        "input": dict.fromkeys(arguments, "any") or None,
         "tools": {name.partition(".")[0]: tool},
         "flow": {
             "step": {

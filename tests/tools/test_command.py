@@ -16,7 +16,7 @@ def echo(*words, **keys):
 
 
 @pytest.mark.parametrize(
-    "text", ["a b; touch x", "$(touch x) `touch x` $HOME *", "'\"\\", "赵箭\n二", "{{ 1 + 1 }}", ""]
+    "text", ["a b; touch x", "$(touch x) `touch x` $HOME *", "'\"\\", "赵箭\n二", "{{ 1 + 1 }}"]
 )
 def test_a_value_arrives_as_one_argument_unchanged(tmp_path, text):
     result = call(tmp_path, echo("{{ text }}", "--name={{ text }}"), text=text)
@@ -52,9 +52,9 @@ def test_lists_spread_and_the_author_may_offer_a_flag(tmp_path):
     assert output(call(tmp_path, tool, loud=False, files=[], extra="c")) == ["x", "c"]
 
 
-def test_literal_words_pass_as_they_are(tmp_path):
-    tool = echo("x", "", "--name=", "{{ '{{.Name}}' }}")
-    assert output(call(tmp_path, tool)) == ["x", "", "--name=", "{{.Name}}"]
+def test_empty_and_literal_words_keep_their_places(tmp_path):
+    tool = echo("{{ text }}", "", "--name=", "{{ '{{.Name}}' }}", pinned={"text": ""})
+    assert output(call(tmp_path, tool)) == ["", "", "--name=", "{{.Name}}"]
 
 
 def test_the_arguments_come_from_the_templates_and_it_is_a_write(tmp_path):

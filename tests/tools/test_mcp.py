@@ -170,6 +170,13 @@ def test_a_server_that_does_not_start_is_one_warning(tmp_path, monkeypatch, code
     assert told in problem.cause
 
 
+def test_a_servers_stray_output_does_not_reach_the_terminal(monkeypatch):
+    monkeypatch.setenv("KEY", "a-secret-value")
+    added = cli("tools", "add", "notes", "{use: mcp, command: [printenv, KEY], env: [KEY]}")
+    assert "no-server" in added.stderr
+    assert "a-secret-value" not in added.stderr
+
+
 @pytest.mark.parametrize("old_protocol", [False, True])
 def test_calls_go_on_after_an_http_server_restarts(tmp_path, monkeypatch, http, old_protocol):
     if old_protocol:

@@ -29,6 +29,7 @@ def test_a_tool_is_added_listed_shown_and_removed(tmp_path):
     assert (shown["definition"]["folder"], shown["tools"][0]["effect"]) == (".", "read")
     assert "docs (read): 文档" in tools("show", "docs").stdout
     assert "change it to 'docs'" in tools("remove", "doc").stderr
+    assert "change it to 'docs'" in tools("show", "docs.x").stderr
     assert tools("remove", "docs", "--json").json["name"] == "docs"
     assert tools("show", "docs", "--json").json["error"]["code"] == "unknown-tool"
 

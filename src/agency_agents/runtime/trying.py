@@ -39,7 +39,14 @@ async def add(runner: Runner, name: str, definition: Node) -> list[Problem]:
 async def offered(runner: Runner, name: str, problems: list[Problem]) -> list[Tool]:
     """The tool as it is described; for a server, every tool on it."""
     _, tools = await _around(runner, name, problems)
-    return [tool for one, tool in tools.items() if name in (one, one.partition(".")[0])]
+    found = [tool for one, tool in tools.items() if name in (one, one.partition(".")[0])]
+    if not found and not problems:
+        raise _unknown(name, tools)
+    return found
+
+
+def _unknown(name: str, tools: Mapping[str, Tool]) -> UsageError:
+    return UsageError("unknown-tool", f"there is no tool '{name}'", suggest(name, tools, "tools"))
 
 
 async def call(
@@ -51,9 +58,7 @@ async def call(
     if problems:
         raise DefinitionError(problems)
     if name not in tools:
-        raise UsageError(
-            "unknown-tool", f"there is no tool '{name}'", suggest(name, tools, "tools")
-        )
+        raise _unknown(name, tools)
     takes = schemas.properties_of(schemas.inline(tools[name].input_schema or {}))
     # The values travel as input, so that none is read as a template.
     values = [typed(text, takes.get(key, {})) for key, text in given.items()]

@@ -1,6 +1,7 @@
 """`mcp`: the tools of a Model Context Protocol server, over stdio or Streamable HTTP."""
 
 import asyncio
+import logging
 import math
 import os
 import tempfile
@@ -29,6 +30,8 @@ if TYPE_CHECKING:
     from mcp.types import CallToolResult
 
 MAX_PAGES = 1000
+# Otherwise the SDK prints a traceback for each stray line from a server, secrets included.
+logging.getLogger("mcp").addHandler(logging.NullHandler())
 
 
 class Options(ProgramOptions, frozen=True, kw_only=True):
