@@ -92,6 +92,16 @@ def test_any_csv_keeps_each_value_under_its_name(delimiter, rows):
     assert formats.csv_text(file.getvalue()).split("\n\n")[1:] == expected
 
 
+def test_html_after_the_closing_tag_is_kept(team):
+    assert found(team, "lamps", {"a.htm": "<html><body></body></html><p>Lamps"}) == [("a", "Lamps")]
+
+
+def test_front_matter_is_not_searched(team):
+    assert found(team, "lamps", {"a.md": "--- \ntag: lamps\n--- \nLamps dim."}) == [
+        ("a", "Lamps dim.")
+    ]
+
+
 def test_a_comment_in_a_code_block_is_no_heading(team):
     text = "```sh\n# reset the lock\nlockctl reset\n```"
     ((title, passage),) = found(team, "lockctl", {"a.md": f"# Locks\n{text}\n"})
@@ -106,8 +116,9 @@ def test_a_comment_in_a_code_block_is_no_heading(team):
         ("a.docx", b"not a DOCX", "damaged"),
         ("a.csv", "型号,价格\n".encode("gbk"), "CSV UTF-8"),
         ("a.csv", 'a,b\n1,"open\n2,3\n', "check its quotes"),
+        ("a.html", "<font>a" * 3000, "nested"),
     ],
-    ids=["pdf", "scan", "docx", "gbk", "quote"],
+    ids=["pdf", "scan", "docx", "gbk", "quote", "deep"],
 )
 def test_a_file_that_cannot_be_read_is_named(team, name, data, said):
     reason = search(team, "lamps", {"good.md": "Lamps dim.", name: data}).reason

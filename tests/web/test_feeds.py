@@ -100,6 +100,11 @@ def test_any_standard_time_is_the_same_instant(team, instants):
     assert list(map(datetime.fromisoformat, times(team, written))) == instants * 2
 
 
+def test_a_broken_character_does_not_lose_the_feed(team):
+    result, _ = read(team, rss("<title>&#28783;&#xD83D;&#xDE00;&#99999999999;</title>"))
+    assert result.output[0]["title"] == "灯"
+
+
 def test_a_feeds_own_entities_are_not_expanded(team):
     prolog = f'<?xml version="1.0"?>\n<!DOCTYPE rss [\n<!ENTITY big "{"x" * 1000}">\n]>\n'
     result, _ = read(team, prolog + rss(f"<title>{'&big;' * 10}</title>"))

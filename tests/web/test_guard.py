@@ -14,6 +14,7 @@ from web_support import LISTED, agency_with, call, content, redirect, site
 from yarl import URL
 
 from agency_agents import Call, Script
+from agency_agents.tools import network
 from agency_agents.tools.addresses import Domains, is_public, web_address
 
 FETCH = {"use": "web.fetch"}
@@ -84,6 +85,12 @@ def test_loopback_is_refused_until_it_is_listed(team, host):
         assert "list it in allowed_domains" in refused.reason
         assert (server.requests, refused.usage.tool_calls) == ([], 1)
         assert call(team, FETCH | {"allowed_domains": [host]}, url).output["text"] == "hello"
+
+
+def test_a_public_address_needs_no_list(team, monkeypatch):
+    monkeypatch.setattr(network, "is_public", lambda address: address == "127.0.0.1")
+    with site(HELLO) as server:
+        assert call(team, FETCH, {"url": server.url}).output["text"] == "hello"
 
 
 def test_a_host_outside_the_list_is_refused_also_after_a_redirect(team):

@@ -176,6 +176,12 @@ def test_a_write_that_was_refused_or_never_sent_asks_nothing(team):
     assert "check what it did" not in refused.reason + unsent.reason
 
 
+def test_a_failed_tls_handshake_is_not_retried(team):
+    with site(OK) as api:
+        result = call(team, http(api.url.replace("http:", "https:")))
+    assert "cannot connect" in result.reason and result.usage.tool_calls == 1
+
+
 def test_a_write_with_a_broken_reply_is_not_taken_for_unsent(team):
     with site(content("{", "application/json")) as api:
         assert "check what it did" in call(team, http(api.url, **POST)).reason

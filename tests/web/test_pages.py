@@ -27,6 +27,11 @@ def test_a_page_gives_its_main_text_and_the_address_that_it_ended_at(team):
     assert page == {"title": "Lamps", "date": "2024-03-05", "text": STORY.strip()}
 
 
+def test_a_short_page_keeps_its_sentences_whole(team):
+    html = "<div>Ads</div><main><p>It costs $<b>12</b>.50.</p></main>More<footer>Help</footer>"
+    assert fetch(team, content(html)).output["text"] == "It costs $12.50."
+
+
 def test_a_page_can_be_cited(team):
     flow = {"facts": {"role": "reader", "reads": ["input.request"]}}
     agency = team(

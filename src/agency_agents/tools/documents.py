@@ -16,7 +16,7 @@ _LIBRARIES = {
     ".htm": ("bs4", "lxml"),
 }
 SUFFIXES = (".md", ".markdown", ".txt", ".csv", ".tsv", *_LIBRARIES)
-_FRONT_MATTER = re.compile(r"\A---\n.*?\n---\n", re.DOTALL)
+_FRONT_MATTER = re.compile(r"\A--- *\n.*?\n--- *\n", re.DOTALL)
 _HEADING = re.compile(r"^#{1,6}[ \t]+(.*)$", re.MULTILINE)
 _CODE = re.compile(r"^(```|~~~)[^`\n]*\n.*?(?:^\1|\Z)", re.MULTILINE | re.DOTALL)
 

@@ -43,14 +43,21 @@ def literal(text: str) -> str:
     return re.sub(r"(?m)^#", " #", text)
 
 
-def html_text(html: str, headings: bool = False) -> str:
-    """All the text of a page or fragment, but for its menus and code."""
+def html_text(html: str, headings: bool = False, main: bool = False) -> str:
+    """All the text of a page or fragment but its menus and code, or what it marks as `main`."""
     from lxml import etree
 
     parser = etree.HTMLParser(encoding="utf-8", remove_comments=True, huge_tree=True)
+    html = re.sub(r"(?i)</(html|body)>", "", html)  # lxml drops what follows; browsers show it
     if (root := etree.fromstring(html.encode(errors="replace"), parser)) is None:
         return ""
+    if parser.error_log.filter_types([etree.ErrorTypes.ERR_RESOURCE_LIMIT]):
+        raise Unreadable("has HTML nested over 2,048 deep; close its tags")
     etree.strip_elements(root, "title", "script", "style", "template", "nav", with_tail=False)
+    if main:
+        etree.strip_elements(root, "aside", "footer", with_tail=False)
+        root = next(root.iter("main"), root)
+        root.tail = None
     # A cell that holds one block stays in its row; with more, the table is only there for layout.
     cells = {cell for cell in root.iter("td", "th") if len(cell) == 1}
     parts: list[str] = []

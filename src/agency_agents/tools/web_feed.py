@@ -5,6 +5,7 @@ import re
 from contextlib import suppress
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
+from html import unescape
 from typing import Any
 
 import msgspec
@@ -21,6 +22,7 @@ from agency_agents.tools.web_fetch import TAKES_URL, TEXT, TEXT_OR_NULL
 
 _Entry = tuple[str, str, str, str]
 """Time, title, summary and link, as the feed gives them."""
+_REFERENCE = re.compile(r"&#(?:[xX][0-9a-fA-F]{4,20}|[0-9]{5,20});")
 _YEAR_FIRST = re.compile(r"(\d{4})[-/.年](\d\d?)[-/.月](\d\d?)日?(?:[T\s]*(\d\d?)(:.*))?")
 
 
@@ -60,14 +62,16 @@ class WebFeed(WebKind[Options]):
 
     async def call(self, arguments: dict[str, Any], caller: Caller) -> Any:
         response = await self.get(arguments["url"], caller)
-        return await in_thread(lambda: self._entries(response))
+        try:
+            return await in_thread(lambda: self._entries(response))
+        except formats.Unreadable as error:
+            raise CallError("unreadable", f"{response.url} {error}") from None
 
     def _entries(self, response: Response) -> list[dict[str, str | None]]:
         text = formats.decoded(response.body, response.charset)
         found = _from_json(text) if text.lstrip().startswith("{") else _from_xml(text, response)
         if found is None:
-            cause = f"{response.url} is not an RSS, Atom or JSON Feed (it is {response.media_type})"
-            raise CallError("unreadable", cause)
+            raise formats.Unreadable(f"is not an RSS, Atom or JSON Feed ({response.media_type})")
         entries = []
         for time, title, summary, link in found[: self.options.limit]:
             url = web_address(link, response.url) if link else None
@@ -101,9 +105,13 @@ def _from_xml(text: str, response: Response) -> list[_Entry] | None:
     # Without its prolog, a feed can define no entity that expands beyond max_bytes.
     if not (root := re.search(r"<\w", text)):
         return None
+    # feedparser crashes on a reference that is no character, such as half of an emoji.
+    text = _REFERENCE.sub(
+        lambda m: "" if unescape(m[0]) == "\ufffd" else m[0], text[root.start() :]
+    )
     # A stream, because feedparser takes a string or bytes for a file or an address to open.
     feed = feedparser.parse(
-        io.BytesIO(text[root.start() :].encode(errors="replace")),
+        io.BytesIO(text.encode(errors="replace")),
         response_headers={"content-type": "application/xml", "content-location": str(response.url)},
         sanitize_html=False,
         resolve_relative_uris=False,

@@ -15,6 +15,8 @@ from agency_agents.tools.network import Response, WebKind
 TEXT, TEXT_OR_NULL = {"type": "string"}, {"type": ["string", "null"]}
 TAKES_URL = closed({"url": {"type": "string", "minLength": 1, "description": "the full address"}})
 _HTML = re.compile(rb"\s*<(!doctype html|html|head|body)", re.IGNORECASE)
+_SHORT = 250
+"""Below this many characters trafilatura takes every scrap of a page, a line for each tag."""
 
 
 class WebFetch(WebKind[Defined]):
@@ -61,6 +63,10 @@ def _page(html: str) -> tuple[str, str | None, str]:
         html, with_metadata=True, include_comments=False, date_extraction_params=dates
     )
     page = found if isinstance(found, Document) else Document()
-    if not (text := page.text or formats.html_text(html)):
+    text = page.text or ""
+    if len(text) < _SHORT:
+        plain = formats.html_text(html, main=True)
+        text = plain if not text or 0 < len(plain) < 2 * _SHORT else text
+    if not text:
         raise formats.Unreadable("has no text; it may need JavaScript")
     return page.title or "", page.date, text
