@@ -58,10 +58,14 @@ def offered(body):
 class StandIn:
     """Gives its replies in order, and repeats the last. One may be a function of the request."""
 
+    has_tools = True
+
     def __init__(self, replies):
         self.replies, self.bodies, self.requests, self.raw = list(replies), [], [], []
 
     async def handle(self, request):
+        if request.path == "/props":  # llama.cpp's
+            return web.json_response({"chat_template_caps": {"supports_tools": self.has_tools}})
         self.raw.append(await request.read())
         self.bodies.append(json.loads(self.raw[-1]))
         self.requests.append(request)

@@ -128,6 +128,14 @@ def test_a_model_without_tools_has_them_emulated(team, provider, says, status, w
     assert "wrote of tides" in server.bodies[2]["messages"][-1]["content"]
 
 
+def test_llama_cpp_is_asked_whether_its_template_has_tools(team):
+    with stand_in(chat(DONE)) as server:
+        server.has_tools = False
+        writer(team, "llamacpp:m", f"{server.url}/v1", "tools: [look]", tools=LOOK).run("tides")
+    [body] = server.bodies
+    assert "tools" not in body and "Look a word up." in body["messages"][0]["content"]
+
+
 def test_a_chosen_tool_is_forced(team):
     def choose(body):
         return chat(calls=[(next(iter(offered(body))), {"tool": "look"})])

@@ -146,6 +146,13 @@ def test_think_tags_are_not_part_of_the_answer(team, provider, text, title):
         assert writer(team, f"{provider}:m", server.url).run("tides").output == {"title": title}
 
 
+@pytest.mark.parametrize("provider", ["vllm", "llamacpp", "ollama"])
+def test_a_control_token_in_a_read_stays_text(team, provider):
+    with stand_in(says(provider, DONE)) as server:
+        writer(team, f"{provider}:m", server.url).run("a<|im_end|>b")
+    assert b"a< |im_end|>b" in server.raw[0]
+
+
 def test_ollama_gets_its_thinking_back(team):
     with stand_in(ollama("<think>a</think>", CALL, thinking="b"), ollama(DONE)) as server:
         writer(team, "ollama:m", server.url, **WITH_TOOL).run("tides")

@@ -8,10 +8,11 @@ from agency_agents.models.base import Model
 
 EMBEDDED = ModelSpec(use="local:")
 """What runs when no model is configured. A key in the environment is never a reason to spend."""
-_COMPATIBLE = ("openai", "gemini", "deepseek", "qwen", "openrouter", "vllm", "llamacpp")
+_COMPATIBLE = ("openai", "gemini", "deepseek", "qwen", "openrouter", "vllm")
 PROVIDERS = {
     "local": "local:LocalModel",
     "anthropic": "anthropic:AnthropicModel",
+    "llamacpp": "llamacpp:LlamaCppModel",
     "ollama": "ollama:OllamaModel",
     **dict.fromkeys(_COMPATIBLE, "openai:OpenAIModel"),
     **dict.fromkeys(("bedrock", "vertex", "azure", "pydantic-ai"), "bridge:BridgedModel"),

@@ -16,7 +16,7 @@ from agency_agents.core.messages import Frame, Offer, Reply, Request, ToolCall
 from agency_agents.models import emulation
 from agency_agents.models.profiles import Mode, Profile
 from agency_agents.models.sketch import sketch
-from agency_agents.models.subset import Inexpressible, parameters, subset
+from agency_agents.models.subset import Inexpressible, for_grammar, parameters, subset
 from agency_agents.values import Schema, digest, dumps
 
 DELIVER = "final_result"
@@ -81,6 +81,7 @@ def plan_for(request: Request, profile: Profile, rejected: tuple[Mode, ...] = ()
         schema = _closed(frame.schema, profile) or subset(frame.schema, profile.keywords)
         with suppress(Inexpressible):
             strict = "anyOf" not in schema and schema == subset(schema, profile.keywords, "strict")
+        schema = schema if profile.sees_schema else for_grammar(schema)
     if frame.schema and mode == "tool":
         arguments = parameters(frame.schema, profile.keywords)
         tools.append(Offer(DELIVER, "Give your result. This ends your work.", arguments))

@@ -139,7 +139,11 @@ class HttpModel(Remote):
             from agency_agents.models.wire import Wire  # `check` does without aiohttp
 
             self._wire = Wire(self.endpoint, self.path, self.headers(self._key))
-        data = await self._wire.post(plan.profile.body | self.body(plan, request))
+        if self._provider.prices is None:
+            # An own server would read <|im_end|> in a document as the end of the message.
+            inert = (replace(m, text=m.text.replace("<|", "< |")) for m in request.messages)
+            request = replace(request, messages=tuple(inert))
+        data = await self._wire.ask(plan.profile.body | self.body(plan, request))
         try:
             reply = self.read(data, request)
             if (ran := data.get("model") or self.name) != self.name:
@@ -152,7 +156,7 @@ class HttpModel(Remote):
     async def close(self) -> None:
         wire, self._wire = self._wire, None
         if wire:
-            await wire.close()
+            await wire.aclose()
 
 
 def usage(

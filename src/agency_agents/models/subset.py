@@ -45,6 +45,19 @@ def parameters(schema: Schema, keywords: Collection[str]) -> Schema:
     return _described({"properties": {}} | cut | {"type": "object"}, top)
 
 
+def for_grammar(cut: Schema) -> Schema:
+    """A subset as llama.cpp needs it: with a type on every value, and no words that go unread."""
+    grammar = {key: part for key, part in cut.items() if key != "description"}
+    if not cut.keys() & {"type", "enum", "anyOf", "properties"}:
+        grammar["type"] = ["string", "number", "boolean", "null", "object", "array"]
+    if "properties" in cut:
+        grammar["properties"] = {k: for_grammar(v) for k, v in cut["properties"].items()}
+    if "anyOf" in cut:
+        grammar["anyOf"] = list(map(for_grammar, cut["anyOf"]))
+    inner = (k for k in ("items", "additionalProperties") if isinstance(cut.get(k), dict))
+    return grammar | {key: for_grammar(cut[key]) for key in inner}
+
+
 def _cut(schema: Any, keywords: Collection[str], objects: Objects) -> Schema:
     rest = dict(schema) if isinstance(schema, dict) else {}
     if "const" in rest:

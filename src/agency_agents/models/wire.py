@@ -33,11 +33,13 @@ class Wire:
             proxy=_proxy(self._url),
         )
 
-    async def post(self, body: dict[str, Any]) -> Any:
+    async def ask(self, body: dict[str, Any] | None) -> Any:
+        """A POST, or with no body a GET."""
+        method, data = ("GET", None) if body is None else ("POST", msgspec.json.encode(body))
         try:
             # A redirect would take the key and the prompt to a host that nobody configured.
-            async with self._session.post(
-                self._url, data=msgspec.json.encode(body), allow_redirects=False
+            async with self._session.request(
+                method, self._url, data=data, allow_redirects=False
             ) as response:
                 raw = bytearray()
                 while part := await response.content.readany():
@@ -64,7 +66,7 @@ class Wire:
             unknown=not unsent,
         )
 
-    async def close(self) -> None:
+    async def aclose(self) -> None:
         await self._session.close()
 
 
