@@ -9,15 +9,15 @@ import click
 
 from agency_agents.cli.common import out_json, say, writing_to
 from agency_agents.cli.following import save, using_runner
-from agency_agents.cli.progress import bar, spent
+from agency_agents.cli.progress import bar, money
 from agency_agents.definition.agency import Agency
-from agency_agents.definition.rows import JSON_LINES, TABLES
+from agency_agents.definition.rows import JSON_LINES, TABLES, inputs_in
 from agency_agents.errors import UsageError
 from agency_agents.runtime.batch import Batch
 from agency_agents.runtime.loading import ModelChoice
 from agency_agents.runtime.runner import Runner
 from agency_agents.views import sheet
-from agency_agents.views.result import Result, spend
+from agency_agents.views.result import Result
 
 
 def follow_batch(
@@ -38,7 +38,10 @@ def follow_batch(
 
     async def work(runner: Runner) -> list[dict[str, Any]]:
         loaded, rows = await load(runner)
-        batch = Batch(runner, loaded, rows, name, total, **options)
+        inputs = {line: inputs_in(row, loaded) for line, row in rows.items()}
+        if spare := {key for line, row in rows.items() for key in row.keys() - inputs[line].keys()}:
+            say(f"Not inputs, so only copied to the results: {', '.join(sorted(spare))}")
+        batch = Batch(runner, loaded, inputs, name, total, **options)
         marks = "-twin" * options["twin"] + "-shadow" * options["shadow"]
         usual = f"{file.stem}.{Path(loaded.name).name}{marks}-results{file.suffix}"
         path = _usable(results or (out_dir or file.parent) / usual, file)
@@ -83,9 +86,11 @@ def _mishap(line: int, result: Result) -> str:
 def _summary(batch: Batch, records: list[dict[str, Any]], twin: bool) -> str:
     counts = Counter(record["status"] for record in records)
     standing = ", ".join(f"{n} {status}" for status, n in counts.most_common())
-    lines = [
-        f"{len(records)} rows{' on twins' * twin}: {standing}; {spent(spend(batch.pool.spent))}"
-    ]
+    used = [result.usage for result in batch.results.values()]
+    tokens = sum(one.input_tokens + one.output_tokens for one in used)
+    costs = [one.cost_usd for one in used if one.cost_usd is not None]
+    cost = money(sum(costs) if len(costs) == len(used) else None)
+    lines = [f"{len(records)} rows{' on twins' * twin}: {standing}; {tokens:,} tokens, {cost}"]
     if batch.pool.over:
         lines.append(f"The overall budget of {batch.pool.over} is spent: raise --total-budget.")
     if counts["waiting"]:

@@ -1,5 +1,6 @@
 """What the commands share: options, output, and how an error ends a command."""
 
+import gc
 import io
 import re
 import sys
@@ -83,15 +84,21 @@ def model_choice(models: tuple[str, ...]) -> str | dict[str, str] | None:
 
 class Commands(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
-        from agency_agents.errors import AgencyError, DefinitionError, StoreError
+        from agency_agents.errors import AgencyError, DefinitionError, StoreError, UsageError
 
         for stream in (sys.stdout, sys.stderr):
             if isinstance(stream, io.TextIOWrapper):  # a pipe is UTF-8 whatever the locale
                 stream.reconfigure(
                     encoding=None if stream.isatty() else "utf-8", errors="backslashreplace"
                 )
+        gc.set_threshold(
+            100_000
+        )  # at Python's 700, many runs at once spend a sixth of their time on it
         as_json = "--json" in ctx.args
         try:
+            if re.search("[\ud800-\udfff]", "".join(ctx.args)):
+                cause = "an argument is not text in this locale's encoding"
+                raise UsageError("bad-text", cause, "set LC_ALL=C.UTF-8, or use --input-file")
             return super().invoke(ctx)
         except KeyboardInterrupt:
             ctx.exit(130)

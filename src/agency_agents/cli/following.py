@@ -79,7 +79,7 @@ def follow(
     if as_json:
         out_json(described(state, result))
     elif result.status == "succeeded":
-        out(document(state).rstrip())
+        out(rendered(state).rstrip())
     say(closing_lines(state, result))
     save(out_dir, state, result)
     click.get_current_context().exit(EXIT_CODES.get(result.status, 1))
@@ -97,11 +97,16 @@ def save(folder: Path | None, state: RunState, result: Result, quiet: bool = Fal
     if folder is None or result.status != "succeeded":
         return
     stem = f"{Path(result.agency).name}{'-twin' * result.twin}-{result.run}"
-    for suffix, text in {"md": document(state), "json": pretty(result.output) + "\n"}.items():
+    for suffix, text in {"md": rendered(state), "json": pretty(result.output) + "\n"}.items():
         with writing_to(path := folder / f"{stem}.{suffix}"):
             path.write_text(text, "utf-8")
         if not quiet:
             say(f"Saved {path}")
+
+
+def rendered(state: RunState) -> str:
+    twins = "> Made by twins: the content is invented, and only its form is real.\n\n"
+    return twins * (state.start.twin is not None) + document(state)
 
 
 def described(state: RunState, result: Result) -> dict[str, Any]:

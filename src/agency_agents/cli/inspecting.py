@@ -95,12 +95,11 @@ def show(run: str, task: str | None, as_json: bool) -> None:
       agency show r-5f2c81d09a3e
       agency show r-5f2c81d09a3e draft
     """
-    from agency_agents.cli.following import closing_lines, described
+    from agency_agents.cli.following import closing_lines, described, rendered
     from agency_agents.cli.progress import task_row
     from agency_agents.store.store import Store
     from agency_agents.values import shorten
     from agency_agents.views import history
-    from agency_agents.views.document import document
     from agency_agents.views.result import result_of
     from agency_agents.views.self_check import GUARDS, self_check
 
@@ -113,14 +112,16 @@ def show(run: str, task: str | None, as_json: bool) -> None:
     elif task:
         out(history.in_words(history.history(state, task)))
     else:
-        out(table(task_row(one, state.last_at) for one in history.tree(state)))
+        rows = [task_row(one, state.last_at) for one in history.tree(state)]
+        at_work = () if result.status == "running" else ("running", "reviewing", "revising")
+        out(table(["stopped" if now in at_work else now, *rest] for now, *rest in rows))
         checked = self_check(state)
         marks = ([c.task, *("TRIPPED" if t else "-" for t in c.guards.values())] for c in checked)
         out("\n" + table([["SELF-CHECK", *GUARDS], *marks]))
         for one in checked:
             for cause, times in Counter(one.causes).items():
                 out(f"{one.task}, {shorten(cause)}" + f" ({times} times)" * (times > 1))
-        out("\n" + document(state) if result.status == "succeeded" else "")
+        out("\n" + rendered(state) if result.status == "succeeded" else "")
         out(closing_lines(state, result))
 
 

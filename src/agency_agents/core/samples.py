@@ -21,7 +21,7 @@ _FORMATS = {
     "uuid": "00000000-0000-4000-8000-000000000000",
 }  # fmt: skip
 _IMPLIED = {"properties": "object", "items": "array", "minimum": "number", "maximum": "number"}
-_CHARACTERS = string.ascii_letters + string.digits + " -_.,中"
+_CHARACTERS = string.ascii_letters + string.digits + " -_.,"
 
 
 def sample(

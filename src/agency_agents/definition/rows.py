@@ -2,7 +2,9 @@
 
 import csv
 import io
+from collections import Counter
 from collections.abc import Iterator, Mapping
+from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
@@ -22,15 +24,18 @@ Rows = Iterator[tuple[int, dict[str, Any] | UsageError]]
 
 
 def read_rows(path: Path, agency: Agency, common: Mapping[str, Any]) -> dict[int, dict[str, Any]]:
-    """Each row's input by its line. `common` fills what a row leaves out. Raises for bad rows."""
+    """Each row by its line, with `common` for what it leaves out. Raises for bad rows.
+
+    A row may have values that are no input, such as an id. They only go on to the results.
+    """
     text = read_text(path, str(path), MAX_BATCH_BYTES)
     rows, problems = {}, []
     for line, row in (_table if path.suffix.lower() in TABLES else _json_lines)(text, agency):
         try:
             if isinstance(row, UsageError):
                 raise row
-            prepare_input(agency, given := {**common, **row})
-            rows[line] = given
+            prepare_input(agency, {**common, **inputs_in(row, agency)})
+            rows[line] = {**common, **row}
         except UsageError as error:
             fix = "fill it in, or " * error.fix.startswith("add --input") + error.fix
             problems.append(Problem(str(path), line, error.code, error.cause, fix))
@@ -43,6 +48,11 @@ def read_rows(path: Path, agency: Agency, common: Mapping[str, Any]) -> dict[int
     return rows
 
 
+def inputs_in(row: Mapping[str, Any], agency: Agency) -> dict[str, Any]:
+    fields = properties_of(agency.input)
+    return {name: value for name, value in row.items() if name in fields}
+
+
 def _json_lines(text: str, agency: Agency) -> Rows:
     for line, written in enumerate(text.split("\n"), 1):
         row: dict[str, Any] | str | UsageError | None
@@ -53,7 +63,9 @@ def _json_lines(text: str, agency: Agency) -> Rows:
         except (msgspec.DecodeError, RecursionError) as error:
             fix = 'write one JSON object on each line, such as {"request": "…"}'
             row = UsageError("bad-input", str(error), fix)
-        if row is not None:
+        if isinstance(row, dict):
+            yield line, _naming_fault(tuple(row), tuple(properties_of(agency.input))) or row
+        elif row is not None:
             yield line, {first_field(agency): row} if isinstance(row, str) else row
 
 
@@ -65,7 +77,7 @@ def _table(text: str, agency: Agency) -> Rows:
         elif header is None:
             by_case = {name.casefold(): name for name in fields}
             header = [c if c in fields else by_case.get(c.casefold(), c) for c in cells]
-            if fault := _header_fault(header, fields):
+            if fault := _naming_fault(tuple(filter(None, header)), tuple(fields)):
                 yield line, fault
                 return
         elif any(cells[len(header) :]) or any(
@@ -79,7 +91,7 @@ def _table(text: str, agency: Agency) -> Rows:
 
 def _records(text: str) -> Iterator[tuple[int, list[str] | UsageError]]:
     """The records that are not blank, each with the line where it starts."""
-    # The header holds only names of fields, so whichever separator it has is the file's.
+    # The header holds only names, so whichever separator it has is the file's.
     separator = max(",;\t|", key=text.lstrip("\n").partition("\n")[0].count)
     csv.field_size_limit(MAX_INPUT_BYTES)
     reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True, strict=True)
@@ -94,11 +106,13 @@ def _records(text: str) -> Iterator[tuple[int, list[str] | UsageError]]:
         yield line, UsageError("bad-input", f"this is not valid CSV: {error}", fix)
 
 
-def _header_fault(header: list[str], fields: Mapping[str, Any]) -> UsageError | None:
-    for name in filter(None, header):
-        if name not in fields:
-            cause = f"the first row must name the inputs, and there is no input '{name}'"
-            return UsageError("bad-input", cause, suggest(name, fields, "inputs"))
-        if header.count(name) > 1:
-            return UsageError("bad-input", f"two columns are named '{name}'", "remove one")
+def _naming_fault(names: tuple[str, ...], fields: tuple[str, ...]) -> UsageError | None:
+    """A name that is no input is a mistake when it nearly is one, or when none of them is."""
+    absent = [field for field in fields if field not in names]
+    for name in (name for name in names if name not in fields):
+        if len(absent) == len(fields) or get_close_matches(name.casefold(), absent, 1, 0.75):
+            fix = suggest(name, fields, "inputs") + "; a table's first row names them"
+            return UsageError("bad-input", f"there is no input '{name}'", fix)
+    if twice := [name for name, count in Counter(names).items() if count > 1]:
+        return UsageError("bad-input", f"two columns are named '{twice[0]}'", "remove one")
     return None

@@ -1,0 +1,147 @@
+"""The commands as a script sees them: in a pipe."""
+
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+from support import cli
+
+FLOW = """
+input: {text: string}
+flow:
+  said: {tool: echo, with: {text: "{{ input.text }}"}, on_failure: fail}
+  sent: {tool: send, with: {text: "{{ said }}"}, when: "'send' in said"}
+output: said
+"""
+TOOLS = '''
+import asyncio
+from pathlib import Path
+
+@tool(effect="read")
+async def echo(text: str) -> str:
+    """Echo."""
+    while text == "slow" and not Path("hurry").exists():
+        await asyncio.sleep(0.02)
+    if text == "bad":
+        raise ValueError("no")
+    return text
+
+@tool
+def send(text: str) -> str:
+    """Send."""
+    return text
+'''
+
+
+@pytest.fixture
+def folder(team):
+    return team(FLOW, tools=TOOLS).folder
+
+
+def test_the_result_goes_to_stdout_and_progress_to_stderr(folder):
+    done = cli("run", folder, "智能\x1b[2J家居", "--out=saved")
+    assert (done.returncode, done.stdout) == (0, "智能\\u001b[2J家居\n")
+    assert "done       said  echo" in done.stderr
+    assert "self-check of 2 tasks: no guard tripped" in done.stderr
+    assert sorted(path.suffix for path in Path("saved").iterdir()) == [".json", ".md"]
+
+
+def test_a_question_waits_in_the_inbox_until_it_is_answered(folder):
+    waiting = cli("run", folder, "send it", "--json")
+    assert (waiting.returncode, waiting.json["status"]) == (3, "waiting")
+    (question,) = cli("inbox", "--json").json
+    assert question == waiting.json["questions"][0]
+    assert {"id", "run", "kind", "text", "choices"} <= question.keys()
+    assert cli("answer", question["id"], "maybe").returncode == 2
+    done = cli("answer", question["id"], "approve", "--json")
+    assert (done.returncode, done.json["output"], done.json["reason"]) == (0, "send it", None)
+    assert done.json["usage"]["tool_calls"] == 2
+    assert [run["status"] for run in cli("runs", "--json").json] == ["succeeded"]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "code", "words"),
+    [
+        (["bad"], 1, "ValueError: no"),
+        ([], 2, "--input text="),
+        (["a", "--input=txt=b"], 2, "change it to 'text'"),
+        (["a", "--budget=tokns=5"], 2, "change it to 'tokens'"),
+        (["a", "--budget=tool_calls=0"], 1, "Continue: agency resume"),
+        (["a", "--out=team/agency.yaml/x"], 2, "cannot write to"),
+        (["--detach"], 2, "--input text="),
+    ],
+)
+def test_a_failure_has_its_exit_code_and_no_traceback(folder, arguments, code, words):
+    done = cli("run", folder, *arguments)
+    assert (done.returncode, done.stdout) == (code, "")
+    assert words in done.stderr
+    assert "Traceback" not in done.stderr
+
+
+def test_a_detached_run_outlives_the_command(folder):
+    try:
+        started = cli("run", folder, "slow", "--detach", "--json")
+        assert (started.returncode, started.json["status"]) == (0, "running")
+    finally:
+        Path("hurry").touch()
+    while (shown := cli("show", started.json["run"], "--json").json)["status"] == "running":
+        time.sleep(0.05)
+    assert shown["output"] == "slow"
+
+
+def test_chinese_survives_a_locale_that_is_not_utf8(folder):
+    ascii_only = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    Path("in.json").write_text('{"text": "智能家居"}', "utf-8")
+    done = cli("run", folder, "--input-file=in.json", "--out=saved", env=os.environ | ascii_only)
+    assert done.stdout == "智能家居\n"
+    assert "智能家居" in next(Path("saved").glob("*.md")).read_text("utf-8")
+    typed = cli("run", folder, "智能家居", "--json", env=os.environ | ascii_only)
+    assert (typed.returncode, typed.json["error"]["code"]) == (2, "bad-text")
+
+
+def test_the_self_check_holds_each_task_against_each_guard(team):
+    agency = team(
+        """
+        flow:
+          calm: {role: steady}
+          rough: {role: shaky, checks: [{forbids: [cheap]}]}
+          stuck: {role: looper, on_failure: skip}
+        """,
+        tools=TOOLS,
+        steady="Write.",
+        shaky="Write.",
+        looper="---\ntools: [echo]\n---\nWrite.",
+    )
+    agency.write(
+        "twins.yaml",
+        """
+        roles:
+          shaky:
+            sequence:
+              - fault: server-error
+              - call: send
+              - fault: broken-json
+              - reply: {text: cheap}
+              - reply: {text: fine}
+          looper: {fault: loop}
+        """,
+    )
+    result = agency.run(twin=True)
+    checked = cli("show", result.run, "--json").json["self_check"]
+    assert {one["task"]: [g for g, hit in one["guards"].items() if hit] for one in checked} == {
+        "calm": [],
+        "rough": ["contract", "checks", "permission", "fault"],
+        "stuck": ["repetition"],
+    }
+    shown = cli("show", result.run).stdout
+    assert "Made by twins" in shown
+    assert "permission in rough; repetition in stuck" in shown
+
+
+def test_help_does_not_load_the_runtime():
+    code = "import sys, agency_agents.cli; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert not {"asyncio", "rich", "msgspec", "agency_agents.runtime"} & set(loaded)
