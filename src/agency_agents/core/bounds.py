@@ -34,6 +34,9 @@ def upper_bound(agency: Agency) -> dict[str, Any]:
     budget, count = agency.budget, _Count(agency)
     model_calls = min(count.run(model_call=1, tool_call=0), budget.model_calls)
     tool_calls = min(count.run(model_call=0, tool_call=1), budget.tool_calls)
+    # A role calls tools only by replying, so the cap on model calls limits those too.
+    unprompted = count.run(model_call=0, tool_call=1, calls_per_turn=0)
+    tool_calls = min(tool_calls, unprompted + model_calls * count.heaviest_reply)
     tokens = budget.tokens if model_calls else 0  # a prompt is as long as the input makes it
     cost: float | None = None
     prices = [spec.price for role in count.roles.values() for spec in agency.chain(role)]
@@ -64,8 +67,9 @@ class _Count:
         """Those that it came across."""
         self._deciding: set[str] = set()
 
-    def run(self, model_call: int, tool_call: int) -> int:
+    def run(self, model_call: int, tool_call: int, calls_per_turn: int = MAX_CALLS_PER_TURN) -> int:
         self._model_call, self._tool_call = model_call, tool_call
+        self._calls_per_turn, self.heaviest_reply = calls_per_turn, 0
         flow = self.agency.flow
         graph = {name: uses.dependencies(self.agency, step).all for name, step in flow.items()}
         reopenable = {n for step in flow.values() if step.review for n in step.review.may_reopen}
@@ -118,7 +122,7 @@ class _Count:
         self.roles[role.id] = role
         turns, tools = role.limits.turns, role.reachable_tools
         choices = turns - 1 if tools and role.routing != "one-stage" else 0
-        asked = (turns - 1 + choices) * MAX_CALLS_PER_TURN
+        asked = (turns - 1 + choices) * self._calls_per_turn
         each = [self._tool(step, name) for name in tools]
         each += [self._deciders(step, grant.by) for grant in role.may_request]
         # A call that its approver refuses is paid for, yet does not count towards the limit.
@@ -127,6 +131,7 @@ class _Count:
         )
         if unasked and role.limits.tool_calls is not None:
             asked = min(asked, role.limits.tool_calls)
+        self.heaviest_reply = max(self.heaviest_reply, MAX_CALLS_PER_TURN * max(each, default=0))
         replies = (turns + choices) * (1 + MODEL_RETRIES) * self._model_call
         return replies + asked * max(each, default=0)
 

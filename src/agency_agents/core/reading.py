@@ -20,6 +20,7 @@ class Reading:
         self, state: RunState, step: Step, needs: Dependencies, versions: Mapping[str, int]
     ) -> None:
         self._state, self._step, self._needs = state, step, needs
+        self._versions = tuple(versions.values())
         self.advanced: dict[str, int] = {}
         """The newer versions that it has moved on to."""
         self._artifacts = {name: state.artifact(name, v) for name, v in versions.items()}
@@ -60,7 +61,10 @@ class Reading:
     def focus(self, index: int) -> str | None:
         """See this element of the step's `each` as `item`. Returns why it is skipped, if it is."""
         each = self._step.each or ""
-        self.scope["item"] = self.elements(each)[index]
+        lists, versions = self._state.steps[self._step.name].lists, self._versions
+        if versions not in lists:  # once for all the tasks, since an expression walks the list
+            lists[versions] = self.elements(each)
+        self.scope["item"] = lists[versions][index]
         origin = self._artifacts.get(each)
         if origin and origin.each and (task := origin.tasks[index]).state == "skipped":
             return f"'{task.id}' was skipped: {task.reason}"

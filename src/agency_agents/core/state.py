@@ -10,6 +10,7 @@ from agency_agents.core import events as ev
 from agency_agents.core.sources import Source, sources_in
 from agency_agents.core.usage import NOTHING, Usage
 from agency_agents.definition.agency import Agency
+from agency_agents.values import all_text
 
 FINISHED = frozenset({"done", "skipped", "failed"})
 _WORKING = frozenset({"running", "reviewing", "revising", "blocked"}) | FINISHED
@@ -70,6 +71,8 @@ class Progress:
     open: bool = True
     unfinished: set[str] = field(default_factory=set)
     versions: list[Artifact] = field(default_factory=list)
+    lists: dict[tuple[int, ...], list[Any]] = field(default_factory=dict)
+    """A cache: what its `each` came to, by the versions read."""
 
 
 @dataclass(slots=True)
@@ -78,6 +81,14 @@ class Call:
     ended: ev.CallEnded | None = None
     in_flight: bool = True
     sources: tuple[str, ...] = ()
+    _text: str | None = None
+
+    @property
+    def text(self) -> str:
+        """The words of its result, once it has one."""
+        if self._text is None:
+            self._text = all_text(self.result)
+        return self._text
 
     @property
     def notes_seen(self) -> int:

@@ -1,5 +1,7 @@
 """What calls cost, and whether one more fits the budget."""
 
+from operator import add, sub
+
 from msgspec import Struct
 from msgspec.structs import astuple
 
@@ -26,10 +28,10 @@ class Usage(Struct, frozen=True, omit_defaults=True):
     """Calls that reported no usage, and are charged at their worst case."""
 
     def __add__(self, other: "Usage") -> "Usage":
-        return Usage(*[a + b for a, b in zip(astuple(self), astuple(other), strict=True)])
+        return Usage(*map(add, astuple(self), astuple(other)))
 
     def __sub__(self, other: "Usage") -> "Usage":
-        return Usage(*[a - b for a, b in zip(astuple(self), astuple(other), strict=True)])
+        return Usage(*map(sub, astuple(self), astuple(other)))
 
     @property
     def tokens(self) -> int:

@@ -37,16 +37,9 @@ async def perform(run: Run, task: Task, work: Work, on_failure: str) -> None:
     except Failure as failure:
         add(ev.TaskMoved(task.id, "failed", failure.cause, code=failure.code))
     else:
-        add(
-            ev.TaskMoved(
-                task.id,
-                "done",
-                output=ev.Payload(output),
-                sources=attempt.cited,
-                outside=attempt.outside,
-                read=newer,
-            )
-        )
+        done = ev.TaskMoved(task.id, "done", output=ev.Payload(output), read=newer)
+        done.sources, done.outside = attempt.cited, attempt.outside
+        add(done)
 
 
 async def subtask(job: Job, to: str, work: Work, step: str = "", goal: str = "") -> Task:
@@ -66,19 +59,18 @@ async def _attempts(
     step = run.agency.flow[task.card.step]
     role = run.agency.roles.get(task.card.to) if task.card.parent or step.role else None
     chain = run.agency.chain(role) if role else (None,)
-    tools = role.tools if role else (task.card.to,)
-    model, retried = 0, False
+    model, retried = 0, ""
     amendments: tuple[str, ...] = ()
     history: list[str] = []
     for n in count(1):
         reading = Reading(run.state, step, run.program.needs[step.name], task.read | newer)
-        held = dict.fromkeys(tools, ALWAYS)
+        held = dict.fromkeys(role.tools if role else (task.card.to,), ALWAYS)
         attempt = Attempt(reading, role, chain[model], held, reading.outside, amendments, retried)
         job = Job(run, task, step, attempt, task.id if n == 1 else f"{task.id}/attempt-{n}")
         if (ended := job.recall("failure")) is None:
             try:
                 return await work(job), attempt
-            except (Failure, ExpressionError) as error:
+            except (Failure, ExpressionError, RecursionError) as error:
                 ended = _record_failure(job, error)
             finally:
                 newer |= reading.advanced
@@ -91,19 +83,21 @@ async def _attempts(
             job.record(
                 "fallback", f"{failure.cause}; used {getattr(following[0], 'use', '')} instead"
             )
-            model, retried = model + 1, False
+            model, retried = model + 1, ""
             continue
         answer = _last_resort(job, failure, on_failure, history)
         if answer.choice == "accept":
             attempt.cited, attempt.outside = tuple(ended.data["cited"]), ended.data["outside"]
             return failure.partial, attempt
         job.record("retry", f"{answer.by} chose to {answer.choice}")
-        model, retried = 0, True
+        model, retried = 0, failure.code
         amendments += (answer.value,) if answer.choice == "amend" else ()
     raise AssertionError
 
 
-def _record_failure(job: Job, error: Failure | ExpressionError) -> ev.Decided:
+def _record_failure(job: Job, error: Failure | ExpressionError | RecursionError) -> ev.Decided:
+    if isinstance(error, RecursionError):
+        error = Failure("too-deep", "its data is nested too deeply")
     failure = error if isinstance(error, Failure) else Failure(error.code, error.cause)
     facts = {"code": failure.code, "fallback": failure.fallback, "partial": failure.partial}
     attempt = job.attempt

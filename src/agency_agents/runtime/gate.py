@@ -23,6 +23,7 @@ MAX_RETRY_AFTER = 120
 """Seconds. A service that wants a longer wait is treated as down."""
 
 Outcome = tuple[Any, Usage]
+"""A result, or the Fault of a call that was paid for, and what it used."""
 
 
 def nth_try(job: Job, n: int) -> Job:
@@ -110,6 +111,8 @@ def _outcome(
         )
     elif (error := work.exception()) is None:
         result, usage = work.result()
+        if isinstance(result, ev.Fault):
+            return ev.CallEnded(intent.key, fault=result, usage=usage)
         return ev.CallEnded(intent.key, ev.Payload(result), usage=usage)
     if isinstance(error, AgencyError) and not isinstance(error, CallError):
         error = CallError(error.code, str(error), unsent=True)

@@ -33,8 +33,8 @@ class Attempt:
     """What it may call, and until when."""
     outside: bool
     amendments: tuple[str, ...] = ()
-    retried: bool = False
-    """A person saw the last attempt fail and asked for this one."""
+    retried: str = ""
+    """The code of the failure that a person saw, where they asked for this attempt."""
     sources: dict[str, Source] = field(default_factory=dict)
     """Every source that has reached it."""
     cited: tuple[str, ...] = ()

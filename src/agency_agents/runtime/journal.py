@@ -82,13 +82,19 @@ class Commits:
         if self._due:
             self._due.cancel()
         journals, self._journals, self._due = self._journals, {}, None
+        if journals:
+            self._append(list(journals))
+
+    def _append(self, journals: list[Journal]) -> None:
         errors: dict[Tail, Exception] = {}
         try:
-            for tail in (
-                self._store.append([journal.tail for journal in journals]) if journals else ()
-            ):
+            for tail in self._store.append([journal.tail for journal in journals]):
                 errors[tail] = StoreError("taken", f"another process has taken run {tail.run}")
         except Exception as error:
+            if journals[1:] and not isinstance(error, StoreError):
+                for journal in journals:  # one run's unwritable event must not end the others
+                    self._append([journal])
+                return
             errors = {journal.tail: error for journal in journals}
         for journal in journals:
             journal.settle(errors.get(journal.tail))

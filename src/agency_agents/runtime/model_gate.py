@@ -53,6 +53,8 @@ async def call_model(
                     Request(frame, messages, reserved.output_tokens, here.key)
                 )
                 used = charge(reply.usage, spec.price) if reply.usage else reserved
+                if reply.cut_short and reserved.output_tokens < cap:  # not the model's fault
+                    return ev.Fault("budget", "the budget cut its reply short", True), used
                 return msgspec.structs.replace(reply, usage=None), used
 
             new = ev.Payload(messages[known:])

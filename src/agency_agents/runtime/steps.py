@@ -1,6 +1,7 @@
 """What a task of each kind of step does, from its condition to its accepted output."""
 
 import asyncio
+from dataclasses import replace
 from itertools import count
 from typing import Any
 
@@ -49,8 +50,9 @@ def _kept_instead(job: Job) -> Task | None:
     """A stale task that already wrote runs again only if a person says so."""
     index, versions = job.task.card.index or 0, job.run.state.steps[job.step.name].versions
     earlier = [version.tasks[index] for version in versions if index < len(version.tasks)]
-    if job.attempt.retried or not any(task.wrote for task in earlier):
+    if not any(task.wrote for task in earlier):
         return None
+    job = replace(job, key=job.task.id)  # one answer serves every attempt
     text = f"What '{earlier[-1].id}' read has changed, but it has already written. Run it again?"
     choices = ("keep", "repeat", "abort") if earlier[-1].state == "done" else ("repeat", "skip")
     if job.ask("stale", text, choices).choice == "repeat":

@@ -1,11 +1,14 @@
 """A tool call's way through the gate."""
 
 import asyncio
+import re
 import time
 from collections.abc import Callable
 from functools import partial
 from itertools import count
 from typing import Any
+
+import msgspec
 
 from agency_agents.core import events as ev
 from agency_agents.core.bounds import TOOL_RETRIES
@@ -25,6 +28,7 @@ from agency_agents.store import leases
 from agency_agents.tools.base import Caller
 from agency_agents.values import all_text, as_text, digest, dumps, leaves, shorten
 
+MAX_NESTING = 100
 _LEASE_POLL_SECONDS = 0.05
 
 
@@ -134,16 +138,19 @@ class _ToolCall:
         calls = self.state.calls
         if not self.tool.writes:
             return calls.get(self.state.cache.get(self.hash, ""))
-        tries = (calls[key] for key in reversed(self.state.writes.get(self.hash, ())))
-        if (earlier := next(filter(_may_have_happened, tries), None)) is None:
+        tries = [calls[key] for key in self.state.writes.get(self.hash, ())]
+        if self.tool.effect == "write":  # it is tried again only if the last try did not happen
+            tries = list({call.started.operation: call for call in tries}.values())
+        if (earlier := next(filter(_may_have_happened, reversed(tries)), None)) is None:
             return None
-        fault = earlier.fault
+        fault, job = earlier.fault, self.job
         if fault and self.tool.effect == "idempotent":
             self.operation = earlier.started.operation
             return None
-        seen = self.job.attempt.retried and earlier.started.task == self.job.task.id
-        if fault and not fault.unknown and fault.code != "bad-result" and seen:
-            return None  # the person saw this very failure, and chose to retry
+        failed = fault and not fault.unknown and fault.code == job.attempt.retried != "bad-result"
+        undone = job.step.undo and job.attempt.retried == "verify"
+        if (failed or undone) and earlier.started.task == job.task.id:
+            return None  # the person was told of this, and chose to retry
         how = f"tried this write, and it failed ({fault.cause})" if fault else "made this write"
         text = f"At {earlier.started.key} this run already {how}. Do it again?\n{self._shown()}"
         choices = ("repeat", "skip", "abort") if fault else ("reuse", "repeat", "skip", "abort")
@@ -225,28 +232,40 @@ class _ToolCall:
         caller = Caller(self.tool, self.operation, self._has_seen if by_model else None)
         returned = await self.run.kind(self.tool).call(self.arguments, caller)
         try:
-            size = len(dumps(returned).encode())
+            data = msgspec.json.encode(returned)
         except (TypeError, ValueError, RecursionError) as error:
             raise CallError("bad-result", f"its result is not JSON: {error}") from None
-        if size > self.tool.max_bytes:
-            raise CallError(
-                "bad-result",
-                f"its result has {size:,} bytes, over max_bytes ({self.tool.max_bytes:,})",
-            )
+        if len(data) > self.tool.max_bytes:
+            limit = f"max_bytes ({self.tool.max_bytes:,})"
+            raise CallError("bad-result", f"its result has {len(data):,} bytes, over {limit}")
+        if data.count(b"[") + data.count(b"{") > MAX_NESTING and _too_deep(returned):
+            raise CallError("bad-result", f"its result is nested over {MAX_NESTING} levels deep")
         result = self.run.world.redact(returned)
         if faults := self.returns.violations(result):
             raise CallError("bad-result", f"its result breaks output_schema: {'; '.join(faults)}")
         return result, TOOL_CALL
 
-    def _has_seen(self, text: str) -> bool:
-        """Whether the text came from the author, the input or a tool, and not from a model."""
+    def _has_seen(self, address: str) -> bool:
+        """Whether an address came from the author, the input or a tool, and not from a model."""
+        # The whole of one: example.co is not in example.com.
+        whole = re.compile(re.escape(address) + r"(?![.,;:!?)\]]*[A-Za-z0-9/%=&_~#@+-])").search
         written = (leaf for _, leaf in leaves([self.job.step.with_, self.pinned]))
         return (
-            text in written
-            or text in self.run.input_text
+            address in written
+            or bool(whole(self.run.input_text))
             or any(
-                text in all_text(call.result) and text not in all_text(call.started.input.value)
+                whole(call.text) and address not in all_text(call.started.input.value)
                 for call in self.state.calls.values()
-                if call.started.kind != "model"
+                if call.started.kind != "model" and call.result
             )
         )
+
+
+def _too_deep(value: Any) -> bool:
+    level: list[Any] = [[value]]
+    for _ in range(MAX_NESTING + 1):
+        holders = (v.values() if isinstance(v, dict) else v for v in level)
+        level = [part for v in holders for part in v if isinstance(part, dict | list)]
+        if not level:
+            return False
+    return True

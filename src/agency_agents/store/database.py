@@ -39,7 +39,10 @@ class Database:
         self._owner: str | None = None
         self._presence: sqlite3.Connection | None = None
         with self._explained():
-            (folder / "owners").mkdir(parents=True, exist_ok=True)
+            with suppress(FileExistsError):  # prompts and results are nobody else's business
+                folder.mkdir(0o700, parents=True)
+                (folder / ".gitignore").write_bytes(b"*\n")
+            (folder / "owners").mkdir(exist_ok=True)
             self._db = sqlite3.connect(folder / "agency.db", timeout=30, isolation_level=None)
         try:
             self._prepare()

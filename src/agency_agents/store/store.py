@@ -137,7 +137,11 @@ class Store:
     def events(self, run: str) -> list[ev.AnyEvent]:
         self._row("id", run)
         rows = self.db.query("SELECT events FROM entries WHERE run = ? ORDER BY seq", run)
-        return codec.decode([data for (data,) in rows], self._payload)
+        try:
+            return codec.decode([data for (data,) in rows], self._payload)
+        except msgspec.DecodeError as error:
+            cause = f"the journal of {run} cannot be read: {error}"
+            raise StoreError("damaged-store", cause, "restore a backup") from None
 
     def _payload(self, hash: bytes) -> bytes:
         for (value,) in self.db.query("SELECT value FROM payloads WHERE hash = ?", hash):

@@ -141,6 +141,12 @@ def _caveats(state: RunState) -> list[str]:
         for id, answer in state.answers.items()
         if answer.choice == "skip"
     ]
+    if state.status == "succeeded":
+        caveats += [
+            f"{note.task}: it had its last turn before this note came: {note.text}"
+            for index, note in enumerate(state.notes)
+            if not any(_saw(state, call, index) for call in state.calls.values())
+        ]
     return caveats + [
         f"{name}: it was not made again after '{other}' changed, having run {progress.rounds} times"
         for name, progress in state.steps.items()
@@ -148,6 +154,15 @@ def _caveats(state: RunState) -> list[str]:
         if state.status == "succeeded" and version != (last := len(state.steps[other].versions))
         if any(state.tasks[id].read[other] != last for id in progress.round.tasks)
     ]
+
+
+def _saw(state: RunState, call: Call, note: int) -> bool:
+    card = state.tasks[call.started.task].card
+    return (
+        call.started.notes > note
+        and state.notes[note].task in (card.task, card.step)
+        and card.to == state.agency.flow[card.step].role
+    )
 
 
 def _effects(state: RunState) -> list[Effect]:
