@@ -51,7 +51,7 @@ def broken(fault: str) -> str:
 
 
 def failed_checks(problems: Iterable[str]) -> str:
-    return f"Your reply failed these checks:\n{_bullets(problems)}\nSend it again, corrected."
+    return f"Your last reply failed these checks:\n{_bullets(problems)}\nReply again, corrected."
 
 
 def revise(changes: Iterable[Mapping[str, Any]], places: list[str]) -> str:

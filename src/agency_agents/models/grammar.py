@@ -23,6 +23,8 @@ _LAYOUT = {
 }
 _MAX_ITEMS = 30
 """Without a bound, a small model can repeat an element until its tokens run out."""
+_NEVER = r"0-9\x00-\x1f"
+_STOPS = ".!?。！？"
 _LOOKAROUND = re.compile(r"\(\?[=!<]|\\[1-9bB]")
 
 
@@ -50,22 +52,24 @@ def _decodable(schema: Any) -> Schema:
         kept.setdefault("maxItems", max(_MAX_ITEMS, kept.get("minItems", 0)))
     if schema.get("format") in _FORMATS:
         return kept | {"format": schema["format"]}
-    pattern = schema.get("pattern") or (FIGURES in schema and _only_figures(schema))
+    pattern = schema.get("pattern") or (FIGURES in schema and _prose(schema))
     if pattern and not _LOOKAROUND.search(pattern):
         # A pattern together with a length often fails to compile.
         return {k: v for k, v in kept.items() if not k.endswith("Length")} | {"pattern": pattern}
     return kept
 
 
-def _only_figures(schema: Schema) -> str:
-    """Text in which digits occur only as one of the permitted figures."""
+def _prose(schema: Schema) -> str:
+    """Text in which digits occur only as one of the permitted figures.
+
+    Once it is half its maxLength, it ends with its current sentence, instead of in mid-word.
+    """
     permitted = [re.sub(r"[.\\]", r"\\\g<0>", f) for f in schema[FIGURES] if re.search(r"\d", f)]
     figure = f"({'|'.join(permitted)})?" if permitted else ""
-    # A figure counts once here, however long it is, so leave room under the real limit.
-    most = (
-        schema["maxLength"] * 9 // 10
-        if permitted and "maxLength" in schema
-        else schema.get("maxLength", "")
-    )
-    least = min(schema.get("minLength", 0), most or schema.get("minLength", 0))
-    return rf"^({figure}[^0-9\x00-\x09\x0b-\x1f]){{{least},{most}}}$"
+    least, most = schema.get("minLength", 0), schema.get("maxLength")
+    unit = rf"({figure}[^{_NEVER}])"
+    if most is None or least > most // 2:
+        return f"^{unit}{{{least},{most or ''}}}$"
+    # A figure counts once here, however long it is, so the second half is kept short.
+    ending = f"({figure}[^{_NEVER}{_STOPS}]){{0,{most * 2 // 5}}}({figure}[{_STOPS}])?"
+    return f"^({unit}{{{least},{most // 2}}}|{unit}{{{most // 2}}}{ending})$"

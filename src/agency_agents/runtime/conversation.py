@@ -65,7 +65,7 @@ class Conversation:
         self._broken, self._failed_checks = False, assignment.failed_checks
 
     async def deliver(self) -> Any:
-        if self._assignment.cites and not self._role.reachable_tools and self._narrowed() is None:
+        if self._assignment.cites and not self._can_look() and self._narrowed() is None:
             raise Failure("no-evidence", "no source that it could quote has reached it")
         turns = self._role.limits.turns
         for n in count(1):
@@ -134,10 +134,13 @@ class Conversation:
         if assignment.choices:
             return with_escapes(assignment.choices())
         body = self._narrowed() if assignment.cites else assignment.contract.body
-        must_look = (
-            assignment.cites and offers and not self._belt.results and not self._job.attempt.sources
-        )
+        has_looked = self._belt.results or self._job.attempt.sources
+        must_look = assignment.cites and offers and self._can_look() and not has_looked
         return None if must_look else with_escapes(body)
+
+    def _can_look(self) -> bool:
+        """Whether a tool of its own could bring it evidence."""
+        return any(self._job.run.agency.tools[name].cite for name in self._role.reachable_tools)
 
     def _narrowed(self) -> Schema | None:
         sources, assignment = list(self._job.attempt.sources.values()), self._assignment
@@ -147,7 +150,7 @@ class Conversation:
             for q in quotable(sources, visible)
             if not any(q[0] in used for used in assignment.used_quotes)
         ]
-        return Choices(quotes, sources, self._job.run.input_text).narrow(assignment.contract.body)
+        return Choices(quotes, sources, self._job.run.input_text).narrow(assignment.contract)
 
     def _seen(self) -> str:
         return "\n".join(
@@ -202,6 +205,10 @@ class Conversation:
                 raise Failure(
                     "checks", f"its work failed its checks three times: {'; '.join(problems)}", True
                 )
+            if self._model.takes_choices:
+                # A small model that is shown its failed reply copies it, so it starts afresh.
+                self._messages.pop()
+                self._last_key, self._journalled = "", 0
             self._say(prompts.failed_checks(problems))
             return None
         if delivery.status != ASK:

@@ -1,6 +1,7 @@
 """A role's own work: a first version, whole or in parts, and revisions of listed places."""
 
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 from typing import Any
 
 from agency_agents.core import checks, edits, prompts
@@ -35,14 +36,12 @@ async def write(job: Job, also_shown: Mapping[str, Any]) -> Any:
 async def _write_in_parts(job: Job, parts: Parts, also_shown: Mapping[str, Any]) -> Any:
     """One short prompt and one short reply for each element, then one for the other fields."""
     whole, field = job.run.program.outputs[job.step.name], parts.field
-    fields = schemas.properties_of(whole.shape)
-    written = await _elements(job, parts, schemas.items_of(fields[field]), also_shown)
-    output = {field: written}
-    if others := {name: schema for name, schema in fields.items() if name != field}:
-        required = [name for name in whole.shape.get("required", ()) if name != field]
-        assignment = card(job, {**also_shown, field: written}, prompts.rest(field))
-        output |= await _piece(job.at("rest"), assignment, closed(others) | {"required": required})
-    output = {name: output[name] for name in fields if name in output}
+    element, rest = _pieces(whole, field)
+    output = {field: await _elements(job, parts, element, also_shown)}
+    if rest:
+        assignment = card(job, {**also_shown, **output}, prompts.rest(field))
+        output |= await _piece(job.at("rest"), assignment, rest)
+    output = {name: output[name] for name in schemas.properties_of(whole.shape) if name in output}
     if faults := whole.violations(output):
         raise Failure(
             "parts", f"the parts written from '{parts.each}' do not fit: {'; '.join(faults)}"
@@ -55,8 +54,17 @@ async def _write_in_parts(job: Job, parts: Parts, also_shown: Mapping[str, Any])
     return await revise(job.at("correction"), output, changes, {}, failed_checks=1)
 
 
+@lru_cache(maxsize=256)
+def _pieces(whole: Contract, field: str) -> tuple[Contract, Contract | None]:
+    """The contracts of one element of the field, and of the other fields if there are any."""
+    others = schemas.properties_of(whole.shape)
+    element = Contract(schemas.items_of(others.pop(field)))
+    required = [name for name in whole.shape.get("required", ()) if name != field]
+    return element, Contract(closed(others) | {"required": required}) if others else None
+
+
 async def _elements(
-    job: Job, parts: Parts, schema: Schema, also_shown: Mapping[str, Any]
+    job: Job, parts: Parts, contract: Contract, also_shown: Mapping[str, Any]
 ) -> list[Any]:
     written: list[Any] = []
     for n, element in enumerate(job.attempt.reading.elements(parts.each), 1):
@@ -66,28 +74,27 @@ async def _elements(
         assignment = card(job, {**also_shown, "part": element}, prompts.part(parts.field))
         assignment.used_quotes = [leaf for _, leaf in leaves(written) if isinstance(leaf, str)]
         try:
-            written.append(await _piece(here, assignment, schema))
+            written.append(await _piece(here, assignment, contract))
         except Failure as failure:
             if failure.code != "no-evidence":
                 raise
             here.record(
                 "gap", f"part {n} of '{parts.field}' was left out: it had nothing new to quote"
             )
-    if not written and schemas.cites(schema):
+    if not written and contract.cites:
         raise Failure(
             "no-evidence", f"'{parts.each}' holds nothing to quote, so nothing was written"
         )
     return written
 
 
-async def _piece(job: Job, assignment: Assignment, schema: Schema) -> Any:
+async def _piece(job: Job, assignment: Assignment, contract: Contract) -> Any:
     """The step's checks are about the whole output, so a piece meets only the evidence rules."""
-    contract = assignment.contract = Contract(schema)
 
     async def vet_piece(turn: Job, value: Any) -> tuple[Any, list[str]]:
         return with_evidence(turn, value, contract.shape) if contract.cites else (value, [])
 
-    assignment.vet = vet_piece
+    assignment.contract, assignment.vet = contract, vet_piece
     return await Conversation(job, assignment).deliver()
 
 

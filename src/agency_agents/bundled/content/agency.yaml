@@ -46,8 +46,8 @@ flow:
 
   draft:
     role: writer
-    reads: [brief.audience, brief.theme, brief.outline, brief.style, brief.prohibitions]
-    parts: {field: sections, each: facts}
+    reads: [brief.audience, brief.theme, brief.style, brief.prohibitions]
+    parts: {field: sections, each: "brief.outline | zip(facts)"}
     review: {by: reviewer, reads: [file:style.md], revisions: 2, may_reopen: [facts]}
 
   plan:

@@ -2,7 +2,6 @@
 
 import html
 import re
-from collections.abc import Iterator
 from typing import Any, Literal
 
 from agency_agents import tool
@@ -52,18 +51,10 @@ def convert(text: str, to: Literal["html", "plain"]) -> str:
     return "\n".join(f"<p>{html.escape(part.strip())}</p>" for part in plain.split("\n\n"))
 
 
-def ends_in_full_sentences(output: Any) -> list[str]:
+def ends_in_full_sentences(draft: dict[str, Any]) -> list[str]:
     """A decoder that reaches a field's length limit stops in mid-sentence."""
     return [
-        f"{place}: it stops in mid-sentence; write less, and end with a full stop"
-        for place, text in _texts(output, "")
-        if re.search(r"[\w,，、:：;；-]\s*$", text) and not re.search(r"#\S+\s*$", text)
+        f"sections.{n}.text: it stops in mid-sentence; write less, and end with a full stop"
+        for n, section in enumerate(draft["sections"])
+        if re.search(r"[\w,，、:：;；-]\s*$", section["text"])
     ]
-
-
-def _texts(value: Any, place: str) -> Iterator[tuple[str, str]]:
-    if isinstance(value, dict) and "text" in value:
-        yield f"{place}text", value["text"]
-    elif isinstance(value, dict | list):
-        for key, part in value.items() if isinstance(value, dict) else enumerate(value):
-            yield from _texts(part, f"{place}{key}.")
