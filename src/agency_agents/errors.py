@@ -79,10 +79,15 @@ class CallError(AgencyError):
         """Seconds that the service asked us to wait."""
 
 
+def nearest(name: str, known: Iterable[str]) -> str | None:
+    """The known name that this could be a slip for."""
+    return next(iter(difflib.get_close_matches(name[:100], list(known), 1)), None)
+
+
 def suggest(name: str, known: Iterable[str], what: str) -> str:
     """A fix for an unknown name: the nearest one, and the valid ones."""
     names = list(known)
-    listed = ", ".join(names[:20]) + (", …" if len(names) > 20 else "")
-    if near := difflib.get_close_matches(name, names, 1):
-        return f"change it to '{near[0]}' ({what}: {listed})"
+    listed = ", ".join(names[:24]) + (", …" if len(names) > 24 else "")
+    if near := nearest(name, names) or nearest(name.lower(), names):
+        return f"change it to '{near}' ({what}: {listed})"
     return f"use one of the {what}: {listed}" if names else f"remove it; there are no {what}"

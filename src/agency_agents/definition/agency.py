@@ -16,6 +16,7 @@ Seconds = Annotated[float, "duration"]
 Rate = Annotated[tuple[int, float], "rate"]
 Fields = Annotated[Schema, "fields"]
 Shape = Annotated[Schema, "shape"]
+Words = Annotated[list[str | int | float] | str | dict[Literal["pattern"], str], "words"]
 Count = Annotated[int, Meta(ge=0)]
 Positive = Annotated[int, Meta(ge=1)]
 Amount = Annotated[float, Meta(ge=0)]
@@ -33,11 +34,13 @@ TEXT: Schema = {
 }
 
 
-class Place(Struct, frozen=True):
+class Place(Struct, frozen=True, omit_defaults=True):
     """Where something was written. `lines` maps "" and its keys (`reads`, `reads.0`) to lines."""
 
     file: str = "agency.yaml"
     lines: dict[str, int] = {}
+    unread: tuple[str, ...] = ()
+    """Keys that were reported as wrong, so that their absence is not reported as well."""
 
     def line(self, key: str = "") -> int:
         while key and key not in self.lines:
@@ -127,8 +130,8 @@ class Review(Defined, frozen=True, kw_only=True):
 
 
 class Check(Defined, frozen=True, kw_only=True):
-    keeps: list[str | int | float] | str | dict[Literal["pattern"], str] | None = None
-    forbids: list[str | int | float] | str | dict[Literal["pattern"], str] | None = None
+    keeps: Words | None = None
+    forbids: Words | None = None
     assert_: str | None = field(default=None, name="assert")
     call: str | None = None
     message: str | None = None

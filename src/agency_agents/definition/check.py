@@ -3,14 +3,19 @@
 import re
 from collections.abc import Collection, Iterator
 from graphlib import CycleError, TopologicalSorter
+from itertools import islice
 
 from agency_agents.definition import schemas, uses
 from agency_agents.definition.agency import PERSON, TIERS, Agency, Check, Decider, Place, Role, Step
 from agency_agents.definition.check_paths import path_problems
+from agency_agents.definition.expressions import KEYWORDS
 from agency_agents.definition.outside import outside_problems
-from agency_agents.errors import Problem, suggest
+from agency_agents.errors import Problem, nearest, suggest
 
 RESERVED = ("input", "item", "output", "run", "memory")
+MAX_PROBLEMS = 200
+"""Each one searches for the nearest name, so thousands would take quadratic time."""
+_NOT_DECIDERS = {"human": PERSON, "user": PERSON, "true": PERSON, "false": "none", "no": "none"}
 _ONLY_WITH = {
     "with": ("tool",), "verify": ("tool",), "undo": ("tool",), "output": ("ask",),
     "parts": ("role",), "goal": ("role",), "acceptance": ("role",), "review": ("role", "tool"),
@@ -20,11 +25,17 @@ _ONLY_WITH = {
 
 def check(agency: Agency, functions: Collection[str]) -> Iterator[Problem]:
     """`agency` has its tools described. `functions` are the callables in its tools.py."""
-    if not agency.flow and "flow" not in agency.at.lines:
+    found = _problems(agency, functions)
+    yield from islice(found, MAX_PROBLEMS)
+    if more := next(found, None):
+        cause = f"checking stopped here, after {MAX_PROBLEMS} mistakes"
+        yield Problem(more.file, more.line, "too-many", cause, "correct those, and check again")
+
+
+def _problems(agency: Agency, functions: Collection[str]) -> Iterator[Problem]:
+    if not agency.flow and "flow" not in agency.at.unread:
         fix = "add `flow:` with a step, such as `draft: {role: writer, reads: [input]}`"
-        yield agency.at.problem("", "no-flow", "the agency has no flow", fix)
-    elif not agency.flow:
-        yield agency.at.problem("flow", "no-flow", "the flow has no steps", "add a step")
+        yield agency.at.problem("flow", "no-flow", "the agency has no flow", fix)
     for role in agency.roles.values():
         yield from _role_problems(agency, role)
     for step in agency.flow.values():
@@ -47,14 +58,22 @@ def _known(
         yield at.problem(key, f"unknown-{what}", f"there is no {what} '{name}'", fix)
 
 
+def _known_tool(agency: Agency, at: Place, key: str, name: str | None) -> Iterator[Problem]:
+    if "tools" not in agency.at.unread:
+        yield from _known(at, key, name, agency.tools, "tool")
+
+
 def _role_problems(agency: Agency, role: Role) -> Iterator[Problem]:
+    if role.id == PERSON:  # it would pass for a person's approval
+        yield role.at.problem("", "bad-name", "a role cannot be named 'person'", "rename the file")
     for index, name in enumerate(role.tools):
-        yield from _known(role.at, f"tools.{index}", name, agency.tools, "tool")
+        yield from _known_tool(agency, role.at, f"tools.{index}", name)
     for grant in role.may_request:
-        yield from _known(grant.at, "tool", grant.tool, agency.tools, "tool")
-    yield from _known(
-        role.at, "model", role.model, dict.fromkeys((*TIERS, *agency.models)), "model"
-    )
+        yield from _known_tool(agency, grant.at, "tool", grant.tool)
+    tiers = dict.fromkeys((*TIERS, *agency.models))
+    if role.model not in tiers and "models" not in agency.at.unread:
+        fix = suggest(role.model, tiers, "tiers") + "; or write provider:name"
+        yield role.at.problem("model", "unknown-model", f"there is no model '{role.model}'", fix)
     if role.autonomy == "L0" and role.reachable_tools:
         cause = f"role '{role.id}' has tools, which needs autonomy L1, but it is limited to L0"
         yield role.at.problem(
@@ -64,15 +83,14 @@ def _role_problems(agency: Agency, role: Role) -> Iterator[Problem]:
 
 def _step_problems(agency: Agency, step: Step) -> Iterator[Problem]:
     at, who = step.at, f"step '{step.name}'"
-    if step.name in RESERVED or not re.fullmatch(r"[^\W\d][\w-]*", step.name):
-        fix = f"use letters, digits and _, and none of: {', '.join(RESERVED)}"
+    if step.name in (*RESERVED, *KEYWORDS) or not re.fullmatch(r"[^\W\d][\w-]*", step.name):
+        fix = f"use letters, digits and _, and no word of expressions or of: {', '.join(RESERVED)}"
         yield at.problem("", "bad-name", f"a step cannot be named '{step.name}'", fix)
-    kinds = [key for key in ("role", "tool", "ask") if key in at.lines or getattr(step, key)]
-    if len(kinds) != 1 or not getattr(step, kinds[0]):
-        cause = (
-            f"{who} has {' and '.join(kinds)}" if kinds[1:] else f"{who} does not say who does it"
-        )
-        yield at.problem("", "step-kind", cause, "give it exactly one of role, tool and ask")
+    kinds = [key for key in ("role", "tool", "ask") if getattr(step, key)]
+    if len(kinds) != 1:
+        cause = f"{who} has {' and '.join(kinds)}" if kinds else f"{who} does not say who does it"
+        if kinds or not {"role", "tool", "ask", "panel", "agency"} & set(at.unread):
+            yield at.problem("", "step-kind", cause, "give it exactly one of role, tool and ask")
         return
     for key, allowed in _ONLY_WITH.items():
         if key in at.lines and kinds[0] not in allowed:
@@ -80,30 +98,40 @@ def _step_problems(agency: Agency, step: Step) -> Iterator[Problem]:
             fix = "a role is given data with `reads`" if key == "with" else "remove it"
             yield at.problem(key, "misplaced-key", cause, fix)
     yield from _known(at, "role", step.role, agency.roles, "role")
-    yield from _known(at, "tool", step.tool, agency.tools, "tool")
-    if step.parts and step.role in agency.roles:
-        fields = schemas.properties_of(schemas.inline(agency.roles[step.role].output))
-        lists = [name for name, schema in fields.items() if "array" in schemas.types_of(schema)]
+    yield from _known_tool(agency, at, "tool", step.tool)
+    if step.deadline and step.deadline.default == "answer" and not step.deadline.text:
+        cause = "the deadline's default is to answer, but it has no `text`"
+        yield step.deadline.at.problem("default", "missing-key", cause, "add `text: …`")
+    if step.parts and (role := agency.roles.get(step.role or "")) and role.output:
+        fields = schemas.properties_of(schemas.inline(role.output))
+        lists = [name for name, s in fields.items() if schemas.types_of(s) <= {"array"}]
         yield from _known(step.parts.at, "field", step.parts.field, lists, "list")
 
 
 def _review_problems(agency: Agency, step: Step) -> Iterator[Problem]:
     for decider in uses.deciders_of(agency, step):
         yield from _decider_problems(agency, step, decider)
-    for index, name in enumerate(step.review.may_reopen if step.review else ()):
-        assert step.review
-        used = uses.dependencies(agency, step).required
-        allowed = [other for other in used if agency.flow[other].role]
-        if name not in allowed:
+    if not step.review or not step.review.may_reopen or "reads" in step.at.unread:
+        return
+    needs = uses.dependencies(agency, step)
+    # Whatever else is wrong with one of those steps has its own report.
+    allowed = [n for n in needs.required if not (agency.flow[n].tool or agency.flow[n].ask)]
+    for index, name in enumerate(step.review.may_reopen):
+        unknown = (root for root in map(uses.root_of, needs.paths) if root not in agency.flow)
+        if name not in allowed and not nearest(name, unknown):
             cause = f"only a role's step that '{step.name}' reads can be reopened, not '{name}'"
             fix = suggest(name, allowed, "steps that it reads")
+            if name in agency.flow and agency.flow[name].role:
+                fix = f"add '{name}' to the step's reads"
             yield step.review.at.problem(f"may_reopen.{index}", "bad-reopen", cause, fix)
 
 
 def _decider_problems(agency: Agency, step: Step, decider: Decider) -> Iterator[Problem]:
-    yield from _known(
-        decider.at, "by", decider.by, [PERSON, *agency.roles, *agency.tools], "decider"
-    )
+    by = decider.by
+    if by != PERSON and by not in agency.roles and by not in agency.tools:
+        fix = suggest(by, [PERSON, *agency.roles, *agency.tools], "deciders")
+        fix = f"write '{_NOT_DECIDERS[by]}'" if by in _NOT_DECIDERS else fix
+        yield decider.at.problem("by", "unknown-decider", f"there is no decider '{by}'", fix)
     if decider.by == step.role:
         cause = f"role '{step.role}' would decide on its own work in step '{step.name}'"
         yield decider.at.problem("by", "self-review", cause, "name another role, a tool or person")
@@ -117,18 +145,20 @@ def _decider_problems(agency: Agency, step: Step, decider: Decider) -> Iterator[
 
 def _effect_problems(agency: Agency, step: Step) -> Iterator[Problem]:
     writes = any(agency.tools[name].writes for name in uses.tools_of(agency, step))
-    if step.approval and step.role in agency.roles and not writes:
+    role = agency.roles.get(step.role or "")
+    is_whole = role and not role.at.unread and set(role.reachable_tools) <= agency.tools.keys()
+    if step.approval and is_whole and not writes:
         cause = f"step '{step.name}' has an approval, but its role holds no tool that writes"
         yield step.at.problem(
             "approval", "misplaced-key", cause, "use `review` to decide on its output"
         )
     for key, call in (("verify", step.verify), ("undo", step.undo)):
         if call:
-            yield from _known(call.at, "tool", call.tool, agency.tools, "tool")
+            yield from _known_tool(agency, call.at, "tool", call.tool)
         if call and step.tool in agency.tools and not writes:
             cause = f"'{key}' is for a step that writes, and '{step.tool}' only reads"
             yield step.at.problem(key, "misplaced-key", cause, "use `checks` instead")
-    if step.undo and not step.verify:
+    if step.undo and not step.verify and "verify" not in step.at.unread:
         cause = "'undo' runs when 'verify' fails, and there is no 'verify'"
         yield step.at.problem("undo", "missing-key", cause, "add `verify: {tool, with, assert}`")
     if step.verify and step.verify.tool in agency.tools and agency.tools[step.verify.tool].writes:
@@ -139,7 +169,7 @@ def _effect_problems(agency: Agency, step: Step) -> Iterator[Problem]:
 
 
 def _check_problems(one: Check, functions: Collection[str]) -> Iterator[Problem]:
-    if all(rule is None for rule in (one.keeps, one.forbids, one.assert_, one.call)):
+    if not (one.keeps or one.forbids or one.assert_ or one.call or one.at.unread):
         yield one.at.problem(
             "", "empty-check", "this check tests nothing", "add keeps, forbids, assert or call"
         )
@@ -147,7 +177,7 @@ def _check_problems(one: Check, functions: Collection[str]) -> Iterator[Problem]
     for key, wanted in (("keeps", one.keeps), ("forbids", one.forbids)):
         try:
             re.compile(wanted["pattern"] if isinstance(wanted, dict) else "")
-        except (re.error, KeyError) as error:
+        except (re.error, KeyError, OverflowError, RecursionError) as error:
             cause = f"this is not a regular expression: {error}"
             yield one.at.problem(
                 key, "bad-pattern", cause, "write {pattern: '…'}, in single quotes"

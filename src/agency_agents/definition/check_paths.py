@@ -5,14 +5,27 @@ from collections.abc import Iterator
 
 from agency_agents.definition import schemas
 from agency_agents.definition.agency import TEXT, Agency, Step, Tool, Undo
-from agency_agents.definition.expressions import DOTTED, FILE, STRING, ExpressionError
+from agency_agents.definition.expressions import (
+    DOTTED,
+    FILE,
+    STRING,
+    ExpressionError,
+    code_in,
+    templates_in,
+)
 from agency_agents.definition.schemas import PathError, schema_at, types_of
 from agency_agents.definition.uses import Use, root_of, templates, uses_of
-from agency_agents.errors import Problem, suggest
-from agency_agents.values import PATH, Schema, split_path
+from agency_agents.errors import Problem, nearest, suggest
+from agency_agents.values import PATH, Schema, shorten, split_path
 
 _RUN: Schema = {"properties": {"id": {"type": "string"}, "date": {"type": "string"}}}
-_LITERAL = rf"{STRING}|-?\d+(?:\.\d+)?"
+_FOR_ROOT = {
+    "item": "`item` is an element of the step's `each`; add `each` to the step",
+    "output": "`output` exists only in checks, review, repeat and verify; name a step instead",
+    "memory": "remove it: `memory` is not supported in this version",
+    "env": "a tool takes a secret through `auth`; pass anything else as input",
+}
+_LITERAL = rf"{STRING}|-?\d+(?:\.\d+)?|[Tt]rue\b|[Ff]alse\b"
 _COMPARISON = re.compile(
     rf"(?:^|\(|\b(?:and|or|not|if)\s)\s*({DOTTED}|{_LITERAL})\s*(==|!=|<=|>=|<|>)\s*"
     rf"({DOTTED}|{_LITERAL})\s*(?=$|\)|(?:and|or|else)\b)"
@@ -25,11 +38,15 @@ def task_schema(agency: Agency, step: Step) -> Schema:
         return agency.roles[step.role].output
     if step.tool in agency.tools:
         return agency.tools[step.tool].output_schema or {}
-    return (step.output or TEXT) if step.ask else {}
+    if not step.ask or "output" in step.at.unread:
+        return {}
+    return TEXT if step.output is None else step.output
 
 
 def _at_start(agency: Agency) -> dict[str, Schema]:
-    return {"input": agency.input or {"additionalProperties": False}, "run": _RUN}
+    written = "input" in (*agency.at.lines, *agency.at.unread)
+    nothing = {} if written else {"additionalProperties": False}
+    return {"input": schemas.inline(agency.input) or nothing, "run": _RUN}
 
 
 def option_problems(agency: Agency, tool: Tool, options: dict[str, object]) -> Iterator[Problem]:
@@ -64,6 +81,8 @@ def path_problems(agency: Agency) -> Iterator[Problem]:
     shared = _workbench(agency)
     for step in agency.flow.values():
         yield from _step_problems(agency, step, shared)
+    if not agency.flow:  # which is reported
+        return
     outputs = agency.output if isinstance(agency.output, dict) else {"": agency.output}
     for key, text in outputs.items():
         if text:
@@ -73,9 +92,14 @@ def path_problems(agency: Agency) -> Iterator[Problem]:
 
 def _step_problems(agency: Agency, step: Step, shared: dict[str, Schema]) -> Iterator[Problem]:
     who, own = f"step '{step.name}'", schemas.inline(task_schema(agency, step))
-    local = {"item": schemas.items_of(_Scope(shared, who).schema(step.each))} if step.each else {}
+    outer = _Scope(shared, who)
+    has_item = step.each or "each" in step.at.unread
+    local = {"item": schemas.items_of(outer.schema(step.each or ""))} if has_item else {}
     before = _Scope(shared, who, local)
     for use in uses_of(agency, step):
+        if use.at is step.at and use.key == "each":
+            yield from outer.problems(use)
+            continue
         if not use.sees_output:
             yield from before.problems(use)
             continue
@@ -92,15 +116,16 @@ def _step_problems(agency: Agency, step: Step, shared: dict[str, Schema]) -> Ite
             cause = f"{who} runs for each element of '{text}', which is {_a(kinds)}, not a list"
             yield at.problem("each", "type-mismatch", cause, "name a field that is a list")
     for call in (step, step.verify, step.undo):
-        if call and call.tool in agency.tools:
+        if call and call.tool in agency.tools and "with" not in call.at.unread:
             yield from _argument_problems(call, agency.tools[call.tool], before)
 
 
 def _argument_problems(call: Step | Undo, tool: Tool, scope: "_Scope") -> Iterator[Problem]:
     schema = schemas.inline(tool.input_schema or {})
     wanted = schemas.properties_of(schema)
+    misspelt = [nearest(name, wanted) for name in call.with_ if name not in wanted]
     for name in schema.get("required", ()):
-        if name not in call.with_ and name not in tool.pinned:
+        if name not in (*call.with_, *tool.pinned, *misspelt):
             cause = f"{scope.who} calls '{tool.name}' without its argument '{name}'"
             yield call.at.problem(
                 "with", "missing-argument", cause, f"add `{name}: …` under `with`"
@@ -122,6 +147,16 @@ def _argument_problems(call: Step | Undo, tool: Tool, scope: "_Scope") -> Iterat
         ):
             cause = f"'{name}' of tool '{tool.name}' takes {_a(want)}, but is given {_a(got)}"
             yield call.at.problem(key, "type-mismatch", cause, f"pass {_a(want)}")
+        elif faults := _literal_faults(value, wanted.get(name, {})):
+            cause = f"'{name}' of tool '{tool.name}' does not fit: {faults[0]}"
+            yield call.at.problem(key, "type-mismatch", cause, "correct the value")
+
+
+def _literal_faults(value: object, schema: Schema) -> list[str]:
+    if any(map(code_in, templates_in(value))) or schemas.schema_fault(schema):
+        return []
+    faults = schemas.violations(schemas.validator(schema), value)
+    return [fault.removeprefix("the whole: ") for fault in faults]
 
 
 def _a(kinds: set[str]) -> str:
@@ -159,19 +194,31 @@ class _Scope:
         try:
             paths = use.paths()
         except ExpressionError as error:
-            yield use.at.problem(use.key, error.code, f"in '{use.text}', {error.cause}", error.fix)
+            cause = f"in '{shorten(use.text, 120)}', {error.cause}"
+            yield use.at.problem(use.key, error.code, cause, _as_words(use) or error.fix)
+            return
+        code = code_in(use.text) if use.form == "template" else use.text
+        if split := self.hyphenated(code, paths):
+            cause = f"inside an expression, the - in '{split}' is a minus sign"
+            yield use.at.problem(use.key, "bad-name", cause, "rename it, with _ in place of -")
             return
         for path in paths:
-            if not path.startswith(FILE) and (fault := self.path_fault(path)):
+            if not path.startswith(FILE) and (fault := self.path_fault(path, use)):
                 yield use.at.problem(use.key, *fault)
-        for left, operator, right in (
-            _COMPARISON.findall(use.text) if use.form == "expression" else ()
-        ):
+        for left, operator, right in _COMPARISON.findall(code.strip()):
             if fault := self.comparison_fault(left, operator, right):
                 yield use.at.problem(use.key, *fault)
 
-    def path_fault(self, path: str) -> tuple[str, str, str] | None:
-        root, uses = root_of(path), f"{self.who} uses '{path}'"
+    def hyphenated(self, code: str, paths: tuple[str, ...]) -> str | None:
+        written = PATH.findall(re.sub(STRING, "", code)) if not code.startswith(FILE) else ()
+        split = (path for path in written if "-" in path and path not in paths)
+        return next((p for p in split if self.schema(p) or self.is_hyphenated_step(p)), None)
+
+    def is_hyphenated_step(self, path: str) -> bool:
+        return "-" in (root := root_of(path)) and root in self.shared
+
+    def path_fault(self, path: str, use: Use) -> tuple[str, str, str] | None:
+        root, uses = root_of(path), f"{self.who} uses '{shorten(path, 120)}'"
         if not PATH.fullmatch(path):
             fix = "write one path per entry, without braces: [brief, input.request]"
             return "bad-path", f"{uses}, which is not a path", fix
@@ -180,13 +227,20 @@ class _Scope:
         except PathError as error:
             return "unknown-field", f"{uses}, but {error.args[0]}", error.args[1]
         except KeyError:
-            fix = suggest(root, [*self.shared, *self.local], "names here")
-            if root == "item":
-                fix = "add `each` to the step"
-            elif root in schemas.properties_of(self.shared["input"]):
-                fix = f"write 'input.{path}'"
+            fix = self.habit(path, use) or suggest(root, [*self.shared, *self.local], "names here")
             return "unknown-step", f"{uses}, but nothing here is named '{root}'", fix
         return None
+
+    def habit(self, path: str, use: Use) -> str | None:
+        """The fix, where a path's start is no slip of the pen."""
+        root, _, rest = path.partition(".")
+        if root in schemas.properties_of(self.shared["input"]):
+            return f"write 'input.{path}'"
+        if root in ("steps", "needs", "tasks") and rest:
+            return f"write '{re.sub(r'[.]outputs?(?![^.])', '', rest)}'"
+        if not rest and re.search(rf"[=!]=\s*{re.escape(root)}\b", use.text):
+            return f"if it is text, put it in quotes: '{root}'"
+        return _FOR_ROOT.get(root) or (None if rest else _as_words(use))
 
     def comparison_fault(self, left: str, operator: str, right: str) -> tuple[str, str, str] | None:
         """MiniJinja compares mixed types without complaint: "0.9" > 3 is true."""
@@ -208,4 +262,12 @@ class _Scope:
 
 
 def _literal(text: str) -> object:
+    if text.lower() in ("true", "false"):
+        return text.lower() == "true"
     return text[1:-1] if text[0] in "'\"" else float(text)
+
+
+def _as_words(use: Use) -> str | None:
+    if use.key in ("keeps", "forbids"):
+        return f"a string is a path; for the words themselves, write [{shorten(use.text, 60)}]"
+    return None

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterator, Mapping
 from functools import cache, lru_cache
-from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
 
 from agency_agents.errors import AgencyError
@@ -15,18 +14,24 @@ if TYPE_CHECKING:
 FILE = "file:"
 STRING = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
 DOTTED = r"(?<![\w.\]])[^\W\d]\w*(?:\.\w+|\[\d+\])*"
-_LONE = re.compile(r"\{\{((?:(?!\{\{|\}\}).)*)\}\}", re.DOTALL)
-_TAG = re.compile(r"\{\{(.*?)\}\}|\{%(.*?)%\}", re.DOTALL)
+_LONE = re.compile(r"\{\{-?((?:(?!\{\{|\}\}).)*?)-?\}\}", re.DOTALL)
+_TAG = re.compile(r"\{[{%]((?:(?!\{[{%]).)*?)[}%]\}", re.DOTALL)
 _BUILT_IN = {"true", "false", "none", "True", "False", "None", "null", "range", "dict"}
+KEYWORDS = _BUILT_IN | {"and", "or", "not", "in", "is", "if", "else", "loop", "self"}
 _HABITS = {
-    "&&": "and",
-    "||": "or",
-    "===": "==",
-    "!==": "!=",
-    "${{": "the bare expression",
-    "!": "not",
-}
-_HABIT = re.compile(r"&&|\|\||[=!]==|\$\{\{|!(?!=)")
+    "&&": "and", "||": "or", "!": "not", "AND": "and", "OR": "or", "NOT": "not", "===": "==",
+    "!==": "!=", "=": "==", "<>": "!=", "${{": "the bare expression", "“": "'", "‘": "'",
+    "（": "(", "？": "x if test else y", "?": "x if test else y",
+}  # fmt: skip
+_HABIT = re.compile(
+    r"&&|\|\||[=!]==|<>|\$\{\{|!(?!=)|\b(?:AND|OR|NOT)\b|[“‘（？?]|(?<![=!<>])=(?!=)"
+)
+_IS_NULL = re.compile(rf"{STRING}|([=!]=)\s*(?:null|[Nn]one)\b")
+_CALLED = re.compile(r"(\|\s*|\bis\s+(?:not\s+)?)(\w+)|(\.)?\b([^\W\d]\w*)\s*\(")
+_FOR_FUNCTION = {
+    "len": "x | length", "size": "x | length", "contains": "'word' in x", "includes": "'word' in x",
+    "any": "x | select | list", "all": "not x | reject | list", "str": "x | string",
+}  # fmt: skip
 
 
 class ExpressionError(AgencyError):
@@ -44,11 +49,19 @@ def _environment() -> "Environment":
         keep_trailing_newline=True,
         finalizer=lambda value: "" if value is None else _printed(value),
         globals={"null": None},
+        # What is missing and what is null are the same thing here.
+        tests={"none": lambda value: value is None, "defined": lambda value: value is not None},
+        filters={
+            "default": lambda value, other="", empty=False: (
+                other if value is None or (empty and not value) else value
+            ),
+            "length": lambda value: 0 if value is None else len(value),
+        },
     )
 
 
 def _printed(value: Any) -> Any:
-    return value if isinstance(value, str | int | float) else as_text(_thaw(value))
+    return value if isinstance(value, str) else as_text(_thaw(value))
 
 
 def _is_path(expression: str) -> bool:
@@ -61,13 +74,9 @@ def paths_in(expression: str) -> tuple[str, ...]:
     expression = expression.strip()
     if _is_path(expression):
         return (expression,)
-    code = re.sub(STRING, "''", expression)
-    if habit := _HABIT.search(code):
-        fix = f"write {_HABITS[habit[0]]} instead"
-        raise ExpressionError("bad-expression", f"'{habit[0]}' is not used here", fix)
-    if code.startswith("{{"):
+    if re.search(r"(?<!\$)\{\{", re.sub(STRING, "''", expression)):
         raise ExpressionError("bad-expression", "this is already an expression", "remove {{ and }}")
-    return _paths("{{ " + expression + " }}")
+    return _paths("{{ " + expression + " }}", expression)
 
 
 @lru_cache(maxsize=4096)
@@ -77,24 +86,51 @@ def paths_in_template(template: str) -> tuple[str, ...]:
         raise ExpressionError("bad-expression", "'${{' is not used here", fix)
     if lone := _LONE.fullmatch(template.strip()):
         return paths_in(lone[1])
-    return _paths(template) if _TAG.search(template) or "{{" in template else ()
+    return _paths(template, code_in(template)) if _TAG.search(template) or "{{" in template else ()
 
 
-def _paths(template: str) -> tuple[str, ...]:
+def code_in(template: str) -> str:
+    return " ; ".join(_TAG.findall(template))
+
+
+def _paths(template: str, code: str) -> tuple[str, ...]:
     from minijinja import TemplateError
 
+    code = re.sub(STRING, "''", re.sub(r"""(?<=[\w\]])\[['"](\w+)['"]\]""", r".\1", code))
     try:
         roots = _environment().undeclared_variables_in_str(template) - _BUILT_IN
     except TemplateError as error:
-        fix = "write it like: score > 3 and verdict == 'pass'"
-        raise ExpressionError("bad-expression", f"it does not parse: {error.detail}", fix) from None
+        if habit := _HABIT.search(code):
+            cause, fix = f"'{habit[0]}' is not used here", f"write {_HABITS[habit[0]]} instead"
+        else:
+            cause = f"it does not parse: {error.detail or error.kind}"
+            fix = "write an expression like: score > 3 and verdict == 'pass'"
+        raise ExpressionError("bad-expression", cause, fix) from None
+    _check_calls(code, roots)
     # MiniJinja's own list stops at subscripts, so the paths are read from the text.
-    code = re.sub(STRING, "''", " ; ".join(a or b for a, b in _TAG.findall(template)))
     found = (
         path.rpartition(".")[0] if call else path  # `name.lower()` uses `name`
         for path, call in re.findall(rf"({DOTTED})(\s*\()?", code)
     )
     return tuple(dict.fromkeys(path for path in found if path and split_path(path)[0] in roots))
+
+
+def _check_calls(code: str, undeclared: set[str]) -> None:
+    """MiniJinja would find these only when the run reached them."""
+    is_a = _environment().eval_expr
+    for before, applied, dot, called in _CALLED.findall(code):
+        if applied:
+            what = "filter" if "|" in before else "test"
+            exists = is_a(f"name is {what}", name=applied)
+        elif dot:
+            what, exists = "method", hasattr(str, called) or hasattr(Mapping, called)
+        else:
+            what, exists = "function", called not in undeclared
+        if not exists:
+            name = applied or called
+            usual = f"x | {name}" if not applied and is_a("name is filter", name=name) else ""
+            ours = _FOR_FUNCTION.get(name, usual) or "a Jinja filter or test, such as x | length"
+            raise ExpressionError("bad-expression", f"there is no {what} '{name}'", f"write {ours}")
 
 
 def templates_in(value: Any) -> Iterator[str]:
@@ -126,18 +162,41 @@ def _run(method: str, source: str, paths: tuple[str, ...], scope: Mapping[str, A
     from minijinja import TemplateError
 
     roots = {str(split_path(path)[0]) for path in paths}
+    code = _null_tests(source) if method == "eval_expr" else _TAG.sub(_null_tests, source)
     try:
-        return getattr(_environment(), method)(source, **{r: _freeze(scope.get(r)) for r in roots})
+        return getattr(_environment(), method)(code, **{r: _freeze(scope.get(r)) for r in roots})
     except (TemplateError, AttributeError, TypeError, ValueError) as error:
         cause = f"'{source}' could not be worked out: {str(error).splitlines()[0]}"
         raise ExpressionError("expression", cause) from None
 
 
+def _null_tests(code: str | re.Match[str]) -> str:
+    """To MiniJinja, a missing field does not equal null."""
+    tests = {"==": " is none", "!=": " is not none"}
+    return _IS_NULL.sub(lambda m: tests.get(m[1], m[0]), code if isinstance(code, str) else code[0])
+
+
+class _Frozen(Mapping[str, Any]):
+    """Copies only what is reached, or each of 10,000 items would copy the list that holds it."""
+
+    def __init__(self, value: dict[str, Any]) -> None:
+        self._value = value
+
+    def __getitem__(self, key: str) -> Any:
+        return _freeze(self._value[key])
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._value)
+
+    def __len__(self) -> int:
+        return len(self._value)
+
+
 def _freeze(value: Any) -> Any:
     """MiniJinja can call any method of what it is given, `clear` included."""
     if isinstance(value, dict):
-        return MappingProxyType({key: _freeze(part) for key, part in value.items()})
-    return tuple(map(_freeze, value)) if isinstance(value, list) else value
+        return _Frozen(value)
+    return list(map(_freeze, value)) if isinstance(value, list) else value
 
 
 def _thaw(value: Any) -> Any:

@@ -1,5 +1,9 @@
 """A run's input: defaults filled in, text turned into its field's type, and all of it checked."""
 
+# pathlib raises on a name that is too long, or on ~nobody; os.path just says no.
+# ruff: noqa: PTH111, PTH112
+import os
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -8,7 +12,7 @@ import msgspec
 
 from agency_agents.definition import schemas
 from agency_agents.definition.agency import Agency
-from agency_agents.definition.yaml_tree import read_text
+from agency_agents.definition.yaml_tree import MAX_DEPTH, read_text
 from agency_agents.errors import UsageError, suggest
 from agency_agents.values import Schema, plain
 
@@ -24,7 +28,7 @@ def typed(text: str, schema: Schema) -> Any:
         return words[text.strip().lower()]
     try:
         return msgspec.json.decode(text)
-    except msgspec.DecodeError:
+    except (msgspec.DecodeError, RecursionError, UnicodeEncodeError):
         return text  # the schema then says what was expected
 
 
@@ -35,31 +39,45 @@ def first_field(agency: Agency) -> str:
 
 
 def read_input(path: Path) -> dict[str, Any]:
+    text = read_text(path, str(path), MAX_INPUT_BYTES)
     try:
-        return msgspec.json.decode(read_text(path, str(path), MAX_INPUT_BYTES), type=dict[str, Any])
-    except msgspec.DecodeError as error:
+        return msgspec.json.decode(text, type=dict[str, Any])
+    except (msgspec.DecodeError, RecursionError) as error:
+        byte = re.search(r"\(byte (\d+)\)", str(error))
+        line = text.encode().count(b"\n", 0, int(byte[1]) if byte else 0) + 1
         fix = 'write one JSON object, such as {"request": "…"}'
-        raise UsageError("bad-input", f"{path}: {error}", fix) from None
+        raise UsageError("bad-input", f"{path}:{line}: {error}", fix) from None
+
+
+def _typed_values(agency: Agency, given: dict[str, Any]) -> dict[str, Any]:
+    fields, values = schemas.properties_of(schemas.inline(agency.input)), {}
+    for name, value in given.items():
+        if name not in fields:
+            cause = f"'{agency.name}' has no input '{name}'"
+            raise UsageError("bad-input", cause, suggest(name, fields, "inputs"))
+        schema, kinds = fields[name], schemas.types_of(fields[name])
+        if not isinstance(value, str):
+            values[name] = value
+        # An empty cell is no value, and above all not the current folder.
+        elif value.strip() or (kinds == {"string"} and schema.get("format") != "folder"):
+            values[name] = typed(value, schema) if kinds or value[0] in "[{" else value
+    return values
 
 
 def prepare_input(agency: Agency, given: str | Mapping[str, Any] | None) -> dict[str, Any]:
     """Text fills the first field."""
-    fields = schemas.properties_of(agency.input)
-    values = _plain({first_field(agency): given} if isinstance(given, str) else dict(given or {}))
-    for name, value in values.items():
-        if name not in fields:
-            cause = f"'{agency.name}' has no input '{name}'"
-            raise UsageError("bad-input", cause, suggest(name, fields, "inputs"))
-        if isinstance(value, str):
-            values[name] = typed(value, fields[name])
-    for name, schema in fields.items():
+    named = {first_field(agency): given} if isinstance(given, str) else dict(given or {})
+    values = _plain(_typed_values(agency, named))
+    for name, schema in schemas.properties_of(schemas.inline(agency.input)).items():
         base = Path.cwd() if name in values else Path(agency.folder)
-        if "default" in schema:
+        if schema.get("default") is not None:
             values.setdefault(name, schema["default"])
-        if values.get(name) in (None, "") and name in agency.input["required"]:
+        value = values.get(name)
+        is_blank = value is None or (isinstance(value, str) and not value.strip())
+        if is_blank and name in agency.input.get("required", ()):
             raise UsageError("bad-input", f"the input '{name}' is missing", f"add --input {name}=…")
-        if schema.get("format") == "folder" and isinstance(values.get(name), str):
-            values[name] = _folder(name, base / Path(values[name]).expanduser())
+        if schema.get("format") == "folder" and isinstance(value, str):
+            values[name] = _folder(name, base / os.path.expanduser(value))
     if faults := schemas.violations(schemas.validator(agency.input), values):
         fix = (
             f"give values that fit `input` at {agency.at.of('input')}; lists and mappings are JSON"
@@ -69,6 +87,8 @@ def prepare_input(agency: Agency, given: str | Mapping[str, Any] | None) -> dict
 
 
 def _plain(values: dict[str, Any]) -> dict[str, Any]:
+    if _is_deeper(values, MAX_DEPTH):
+        raise UsageError("too-deep", f"the input is nested over {MAX_DEPTH} deep", "flatten it")
     try:
         size = len(msgspec.json.encode(values))
     except (TypeError, UnicodeEncodeError) as error:
@@ -80,8 +100,15 @@ def _plain(values: dict[str, Any]) -> dict[str, Any]:
     return copy
 
 
+def _is_deeper(value: Any, depth: int) -> bool:
+    if not isinstance(value, dict | list | tuple):
+        return False
+    parts = value.values() if isinstance(value, dict) else value
+    return depth == 0 or any(_is_deeper(part, depth - 1) for part in parts)
+
+
 def _folder(name: str, path: Path) -> str:
-    if not path.is_dir():
+    if not os.path.isdir(path):
         raise UsageError(
             "bad-input", f"the input '{name}' is not a folder: {path}", "check the path"
         )

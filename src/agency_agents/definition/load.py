@@ -1,6 +1,9 @@
 """An agency's folder, read into an Agency. Mistakes are collected, not raised one by one."""
 
+# pathlib raises on a name that is too long, or on ~nobody; os.path just says no.
+# ruff: noqa: PTH111, PTH113
 import difflib
+import os
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -10,7 +13,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from agency_agents.definition import code, shorthand, uses
-from agency_agents.definition.agency import Agency, Place, Role, Tool
+from agency_agents.definition.agency import Agency, Limits, Place, Role, Tool
 from agency_agents.definition.build import build, keys_of
 from agency_agents.definition.expressions import FILE
 from agency_agents.definition.yaml_tree import Node, parse, read_text
@@ -19,18 +22,27 @@ from agency_agents.errors import DefinitionError, Problem, UsageError, suggest
 MAIN = "agency.yaml"
 BUNDLED = Path(__file__).parent.parent / "bundled"
 _FRONT_MATTER = re.compile(r"(\s*)---[ \t]*\n(.*?)^(?:---|\.\.\.)[ \t]*$", re.DOTALL | re.MULTILINE)
+_OURS = (*keys_of(Role), "output_schema", "llm", "delegates", "allowed_tools", "prohibitions")
+_ELSEWHERE = {
+    **{key: f"write `limits: {{{key}: …}}`" for key in keys_of(Limits)},
+    "max_tokens": "write `limits: {output_tokens: …}`",
+    "max_turns": "write `limits: {turns: …}`",
+    "timeout": "write `limits: {time: …}`",
+    **dict.fromkeys(("reads", "review", "approval", "goal"), f"move it to the step, in {MAIN}"),
+    **dict.fromkeys(("instructions", "prompt", "backstory"), "write it below the second ---"),
+}
 
 
 def find(agency: str | Path) -> Path:
     """The folder that a path or a bundled agency's name stands for."""
-    given = Path(agency).expanduser()
+    given = Path(os.path.expanduser(agency))
     bundled = {path.parent.name: path.parent for path in sorted(BUNDLED.glob(f"*/{MAIN}"))}
     for folder in (given, given.parent if given.name == MAIN else None, bundled.get(str(agency))):
-        if folder and (folder / MAIN).is_file():
+        if folder and os.path.isfile(folder / MAIN):
             return folder.resolve()
     cause = f"'{agency}' is neither a folder with an {MAIN} nor a bundled agency"
     fix = "give the folder's path, or " + suggest(str(agency), bundled, "bundled agencies")
-    if (given / "agency.yml").exists():
+    if os.path.isfile(given / "agency.yml"):
         fix = f"rename agency.yml to {MAIN}"
     raise UsageError("unknown-agency", cause, fix)
 
@@ -46,7 +58,7 @@ def load(folder: Path, problems: list[Problem], registry: Mapping[str, Any]) -> 
     }
     agency = None
     with _collecting(problems):
-        root = parse(read_text(folder / MAIN, MAIN), MAIN)
+        root = parse(read_text(folder / MAIN, MAIN), MAIN, problems=problems)
         root = _with_tools(root, names, registry, roles)
         agency = build(Agency, root, problems, roles=roles, folder=str(folder))
     if agency is None:
@@ -85,13 +97,13 @@ def _with_tools(
         for name, function in names.items()
         if isinstance(getattr(function, "tool_settings", None), dict)
     }
-    mentioned = {*_words(root), *(name for role in roles.values() for name in role.reachable_tools)}
-    mentioned |= {name.partition(".")[0] for name in mentioned}
-    tools = {
-        name: Node.of(registry[name], f"registry tool '{name}'")
-        for name in registry
-        if name in mentioned
-    }
+    mentioned = [*_words(root), *(name for role in roles.values() for name in role.reachable_tools)]
+    tools: dict[str, Node] = {}
+    for word in mentioned:  # it grows: a stored tool may name another as its fallback
+        for name in (word, word.partition(".")[0]):
+            if name in registry and name not in tools:
+                tools[name] = Node.of(registry[name], f"registry tool '{name}'")
+                mentioned += _words(tools[name])
     tools |= marked
     for name, node in written.children.items():
         own = {"use": node} if isinstance(node.value, str) else node.children
@@ -115,25 +127,33 @@ def _role(path: Path, names: dict[str, Any], problems: list[Problem]) -> Role:
     """A broken file still gives a role, so that its steps are not reported as well."""
     file = f"roles/{path.name}"
     with _collecting(problems):
-        head, body = _split(read_text(path, file), file)
+        head, body = _split(read_text(path, file), file, problems)
         derived: dict[str, Any] = {"id": path.stem, "instructions": body.strip()}
         if isinstance(head.value, dict):
             derived |= _whole_schema(head, names, problems)
-            head = head.with_children({k: n for k, n in head.children.items() if _is_ours(k)})
+            head = _without_foreign_keys(head, problems)
         if role := build(Role, head, problems, **derived):
-            return role
-    return Role(id=path.stem, output={}, at=Place(file))
+            return replace(role, output={}) if "output" in role.at.unread else role
+    return Role(id=path.stem, output={}, at=Place(file, unread=tuple(keys_of(Role))))
 
 
-def _is_ours(key: str) -> bool:
-    """Shared persona files carry keys such as `color`. Only a near miss of ours is a mistake."""
-    ours = [*keys_of(Role), "output_schema", "outputs", "llm", "delegates"]
-    return key != "output_schema" and bool(difflib.get_close_matches(key.lower(), ours, 1, 0.75))
+def _without_foreign_keys(head: Node, problems: list[Problem]) -> Node:
+    """Shared persona files carry keys such as `color`. A rule or a limit is never passed over."""
+    kept, level = {}, head.value.get("autonomy")
+    for key, node in head.children.items():
+        if key == "delegates" and level in ("L0", "L1"):
+            cause = f"delegating needs autonomy L2, but the role is limited to {level}"
+            problems.append(node.problem("autonomy-exceeded", cause, "remove `delegates`"))
+        elif fix := _ELSEWHERE.get(key):
+            problems.append(node.problem("misplaced-key", f"a role has no key '{key}'", fix))
+        elif key != "output_schema" and difflib.get_close_matches(key.lower(), _OURS, 1, 0.75):
+            kept[key] = node
+    return head.with_children(kept)
 
 
-def _split(text: str, file: str) -> tuple[Node, str]:
+def _split(text: str, file: str, problems: list[Problem]) -> tuple[Node, str]:
     if match := _FRONT_MATTER.match(text):
-        return parse(match[2], file, match[1].count("\n") + 2), text[match.end() :]
+        return parse(match[2], file, match[1].count("\n") + 2, problems), text[match.end() :]
     if text.lstrip().startswith("---"):
         fix = "end it with a line that has only ---"
         raise DefinitionError([Problem(file, 1, "yaml", "the front matter is never closed", fix)])
@@ -166,8 +186,8 @@ def _files(agency: Agency, folder: Path, problems: list[Problem]) -> dict[str, s
     for use in (use for step in agency.flow.values() for use in uses.uses_of(agency, step)):
         if use.form == "path" and use.text.startswith(FILE):
             name = use.text.removeprefix(FILE)
-            path = (folder / name).resolve()
-            if path.is_file() and path.is_relative_to(folder):
+            path = folder / name
+            if os.path.isfile(path) and path.resolve().is_relative_to(folder):
                 with _collecting(problems):
                     files[use.text] = read_text(path, name)
             else:

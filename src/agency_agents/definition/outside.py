@@ -6,12 +6,13 @@ Any tool result that is not `trusted` may control every model that reads it, app
 from collections.abc import Iterable, Iterator
 
 from agency_agents.definition import schemas, uses
-from agency_agents.definition.agency import Agency, Decider, Step, Tool
+from agency_agents.definition.agency import Agency, Decider, Step, Tool, Undo
 from agency_agents.errors import Problem
 from agency_agents.values import Schema
 
 Trail = tuple[str, ...]
 """From the tool that brought outside text in, through the steps that carried it."""
+_SHOWN = 8
 
 
 def exposed(
@@ -45,41 +46,73 @@ def outside_problems(agency: Agency, order: list[str]) -> Iterator[Problem]:
         roots = map(uses.root_of, uses.dependencies(agency, step).paths)
         read = next((trails[root] for root in roots if root in trails), ())
         names = uses.tools_of(agency, step)
-        untrusted = [name for name in names if not agency.tools[name].trusted]
-        if trail := read or tuple(f"tool '{name}'" for name in untrusted[:1]):
-            trails[step.name] = (*trail, f"step '{step.name}'")
-        for tool in (agency.tools[name] for name in names):
+        heard = [
+            n for n in (*names, *_reviewers_tools(agency, step)) if not agency.tools[n].trusted
+        ]
+        if trail := read or tuple(f"tool '{name}'" for name in heard[:1]):
+            short = trail if len(trail) < _SHOWN else (*trail[:2], "…", *trail[4:])
+            trails[step.name] = (*short, f"step '{step.name}'")
+        if "approval" not in step.at.unread:
+            yield from _step_problems(agency, step, trails, read, heard)
+
+
+def _reviewers_tools(agency: Agency, step: Step) -> list[str]:
+    """A reviewer's changes shape the work, so what the reviewer hears reaches it too."""
+    names: list[str] = []
+    for decider in step.review.by if step.review and step.role else ():
+        role = agency.roles.get(decider.by)
+        names += role.reachable_tools if role else [decider.by]
+    return [name for name in names if name in agency.tools]
+
+
+def _step_problems(
+    agency: Agency, step: Step, trails: dict[str, Trail], read: Trail, heard: list[str]
+) -> Iterator[Problem]:
+    for tool in (agency.tools[name] for name in uses.tools_of(agency, step)):
+        if step.role:
             # A write's own result comes after it; the gate watches for a second call.
-            others = tuple(f"tool '{name}'" for name in untrusted if name != tool.name)
-            reaching = _reaching(step, tool, trails, read or others[:1])
-            yield from _write_problems(agency, step, tool, reaching)
+            seen = read or tuple(f"tool '{name}'" for name in heard if name != tool.name)[:1]
+            schema = schemas.inline(tool.input_schema or {})
+            is_open = "properties" not in schema and schema.get("additionalProperties", True)
+            names = ["…"] if is_open else list(schemas.properties_of(schema))
+            reaching = dict.fromkeys(names, seen) if seen else {}
+        else:
+            reaching = _reaching(step, step, trails)
+        approvers = uses.approvers_of(agency, step, tool.name)
+        yield from _write_problems(agency, step, tool, approvers, reaching)
+        if step.undo and step.undo.tool in agency.tools:  # the write's approval covers it
+            undo, reaching = agency.tools[step.undo.tool], _reaching(step, step.undo, trails)
+            yield from _write_problems(agency, step, undo, approvers, reaching)
 
 
-def _reaching(step: Step, tool: Tool, trails: dict[str, Trail], seen: Trail) -> dict[str, Trail]:
+def _reaching(step: Step, call: Step | Undo, trails: dict[str, Trail]) -> dict[str, Trail]:
     """The arguments that outside text can shape."""
-    if step.role:
-        names = schemas.properties_of(schemas.inline(tool.input_schema or {}))
-        return dict.fromkeys(names, seen) if seen else {}
     each = uses.Use(step.at, "each", step.each, "expression").roots() if step.each else []
+    origins = {"item": each, "output": [step.name]}
     return {
         name: trails[origin]
-        for name, value in step.with_.items()
+        for name, value in call.with_.items()
         for use in uses.templates(step.at, name, value)
         for root in use.roots()
-        for origin in (each if root == "item" else [root])
-        if origin in trails and origin != step.name
+        for origin in origins.get(root, [root])
+        if origin in trails and (origin != step.name or call is not step)
     }
 
 
 def _write_problems(
-    agency: Agency, step: Step, tool: Tool, reaching: dict[str, Trail]
+    agency: Agency,
+    step: Step,
+    tool: Tool,
+    deciders: tuple[Decider, ...],
+    reaching: dict[str, Trail],
 ) -> Iterator[Problem]:
-    approvers = uses.approvers_of(agency, step, tool.name)
+    # Outside text may also see to it that a condition is false.
+    approvers = [decider for decider in deciders if not decider.when]
     if names := exposed(agency, tool, approvers, reaching):
-        path = " -> ".join(
-            (*reaching[names[0]], f"step '{step.name}'", f"{tool.name}({', '.join(names)})")
-        )
+        places = dict.fromkeys((*reaching[names[0]], f"step '{step.name}'"))
+        path = " -> ".join((*places, f"{tool.name}({', '.join(names)})"))
         guard = "only a role approves" if approvers else "nobody approves"
+        guard += " every time" * any(decider.when for decider in deciders)
         fix = (
             "have a person approve it, list the argument in the tool's accepts_outside, "
             "or mark the first tool `trusted: true`"

@@ -128,6 +128,8 @@ def schema_at(schema: Schema, steps: Steps) -> Schema:
             schema = fields[str(step)]
         elif isinstance(step, int) and "array" in kinds:
             schema = items_of(schema)
+        elif step in ("length", "size", "count") and kinds and "object" not in kinds:
+            raise PathError(f"it has no field '{step}'", f"write `| length` instead of .{step}")
         elif kinds == {"array"}:
             fix = f"take one element with [0].{step}, or every element with `each`"
             raise PathError(f"it is a list, so it has no field '{step}'", fix)
@@ -143,9 +145,11 @@ def schema_at(schema: Schema, steps: Steps) -> Schema:
 
 def cites(schema: Any) -> bool:
     """Whether there is a quote or a source anywhere in it."""
-    return any(
-        EVIDENCE in branch
-        or cites(branch.get("items"))
-        or any(map(cites, branch.get("properties", {}).values()))
-        for branch in branches(schema)
-    )
+    if not isinstance(schema, dict):
+        return False
+    if EVIDENCE in schema or cites(schema.get("items")):
+        return True
+    parts = [*schema.get("properties", {}).values()]
+    for key in ("anyOf", "oneOf", "allOf"):
+        parts += schema.get(key, ())
+    return any(map(cites, parts))

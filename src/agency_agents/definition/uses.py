@@ -132,7 +132,8 @@ def dependencies(agency: Agency, step: Step) -> Dependencies:
     found: dict[str, None] = {}
     used: dict[str, None] = {}
     for use in uses_of(agency, step):
-        for root, path in zip(use.roots(), use.paths() if use.roots() else (), strict=True):
+        roots = use.roots()
+        for root, path in zip(roots, use.paths() if roots else (), strict=True):
             if use.sees_output and root in (step.name, "output"):
                 continue
             if root in agency.flow:

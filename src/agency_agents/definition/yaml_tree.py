@@ -1,6 +1,9 @@
 """YAML text as a tree of plain values that remember their lines."""
 
+import re
+from contextlib import suppress
 from dataclasses import dataclass, field
+from math import inf
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +15,8 @@ from agency_agents.errors import DefinitionError, Problem
 
 MAX_FILE_BYTES = 1_000_000
 MAX_NODES = 200_000
+MAX_CHARACTERS = 10_000_000
+"""Of all values together, once aliases are expanded."""
 MAX_DEPTH = 50
 
 
@@ -22,6 +27,8 @@ class Node:
     line: int
     children: dict[str, "Node"] = field(default_factory=dict)
     """By key, or by index as text."""
+    written: str = ""
+    """A scalar as it was typed: where text is wanted, 3.10 is not 3.1."""
 
     @classmethod
     def of(cls, value: Any, file: str, line: int = 0) -> "Node":
@@ -40,14 +47,14 @@ class Node:
     def problem(self, code: str, cause: str, fix: str) -> Problem:
         return Problem(self.file, self.line, code, cause, fix)
 
-    def place(self) -> Place:
+    def place(self, unread: tuple[str, ...] = ()) -> Place:
         lines = {"": self.line}
         for key, child in self.children.items():
             lines[key] = child.line
             lines |= {
                 f"{key}.{k}": n.line for k, n in child.children.items() if n.line != child.line
             }
-        return Place(self.file, lines)
+        return Place(self.file, lines, unread)
 
 
 def read_text(path: Path, name: str, limit: int = MAX_FILE_BYTES) -> str:
@@ -66,16 +73,21 @@ def read_text(path: Path, name: str, limit: int = MAX_FILE_BYTES) -> str:
     raise DefinitionError([Problem(name, line, code, cause, fix)])
 
 
-def parse(text: str, file: str, first_line: int = 1) -> Node:
+def parse(text: str, file: str, first_line: int = 1, problems: list[Problem] | None = None) -> Node:
+    """Mistakes that leave the rest readable are added to `problems`, or else raised."""
     yaml = YAML(typ="safe", pure=True)
+    yaml.composer.warn_double_anchors = False
+    walk = _Walk(yaml, file, first_line, problems)
     try:
-        root = yaml.compose(text)
-        return _Walk(yaml, file, first_line).node(root, 0) if root else Node(None, file, first_line)
-    except YAMLError as error:
+        return walk.node(root, 0) if (root := yaml.compose(text)) else Node(None, file, first_line)
+    except (YAMLError, ValueError, AssertionError) as error:  # ruamel raises all three
         mark = getattr(error, "problem_mark", None)
         line = mark.line if mark else text.count("\n", 0, getattr(error, "position", 0))
-        said = getattr(error, "problem", None) or str(error).splitlines()[0]
+        line = min(line, text.rstrip().count("\n"))
+        said = getattr(error, "problem", None) or str(error).partition("\n")[0]
         cause = f"this is not valid YAML: {said}"
+        if (opened := getattr(error, "context_mark", None)) and opened.line < line:
+            cause += f", in what starts on line {opened.line + first_line}"
         problem = Problem(file, line + first_line, "yaml", cause, _syntax_fix(text, line))
     except RecursionError:
         problem = Problem(file, first_line, "too-deep", _TOO_DEEP, "flatten it")
@@ -83,46 +95,81 @@ def parse(text: str, file: str, first_line: int = 1) -> Node:
 
 
 _TOO_DEEP = f"values are nested more than {MAX_DEPTH} deep"
+_CORE_TAG = "tag:yaml.org,2002:"
+_HALF_CHARACTER = re.compile("[\ud800-\udfff]")
+
+
+def punctuation_fix(text: str) -> str | None:
+    if odd := next((char for char in "：，\u3000\u00a0“”【】｛｝" if char in text), None):
+        return f"{odd!r} is not YAML punctuation: use the plain ASCII colon, comma, quote and space"
+    return None
 
 
 def _syntax_fix(text: str, line: int) -> str:
     nearby = "\n".join(text.split("\n")[max(line - 1, 0) : line + 1])
     if "\t" in nearby:
         return "indent with spaces, not tabs"
-    if odd := next((char for char in "：，\u3000\u00a0“”" if char in nearby), None):
-        return f"{odd!r} is not YAML punctuation: use the plain ASCII colon, comma, quote and space"
-    return "check the indentation and brackets, and quote text that has ': ', '[', '{' or '#' in it"
+    if re.search(r'"[^"]*\\', nearby):
+        return "put text that has a backslash in it in single quotes"
+    usual = "check the indentation and brackets, and quote text with ': ', '[', '{' or '#' in it"
+    return punctuation_fix(nearby) or usual
 
 
 class _Walk:
     """Expands aliases as it goes, so it counts nodes: ten lines can stand for a billion."""
 
-    def __init__(self, yaml: YAML, file: str, first_line: int) -> None:
+    def __init__(
+        self, yaml: YAML, file: str, first_line: int, problems: list[Problem] | None
+    ) -> None:
         self.construct, self.file, self.first_line = yaml.constructor, file, first_line
-        self.count = 0
+        self.problems = problems
+        self.count = self.characters = 0
 
     def refuse(self, at: nodes.Node, code: str, cause: str, fix: str) -> DefinitionError:
         line = at.start_mark.line + self.first_line
         return DefinitionError([Problem(self.file, line, code, cause, fix)])
 
+    def report(self, at: nodes.Node, code: str, cause: str, fix: str) -> None:
+        if self.problems is None:
+            raise self.refuse(at, code, cause, fix)
+        self.problems += self.refuse(at, code, cause, fix).problems
+
     def node(self, raw: nodes.Node, depth: int) -> Node:
         self.count += 1
-        if self.count > MAX_NODES:
-            cause = f"with its aliases expanded, the file has over {MAX_NODES:,} values"
+        if self.count > MAX_NODES or self.characters > MAX_CHARACTERS:
+            limit = f"{MAX_NODES:,} values or {MAX_CHARACTERS:,} characters"
+            cause = f"with its aliases expanded, the file has over {limit}"
             raise self.refuse(raw, "too-large", cause, "use fewer aliases")
         if depth > MAX_DEPTH:
             raise self.refuse(raw, "too-deep", _TOO_DEEP, "flatten it")
         here = Node(None, self.file, raw.start_mark.line + self.first_line)
+        if not str(raw.tag).startswith(_CORE_TAG):  # `when: !done` would be an empty condition
+            fix = "in an expression, write not instead of !; put any other text in quotes"
+            self.report(raw, "yaml", f"YAML reads '{raw.tag}' as a tag", fix)
         if isinstance(raw, nodes.MappingNode):
             return here.with_children(self.mapping(raw, depth))
         if isinstance(raw, nodes.SequenceNode):
             here.children = {str(i): self.node(part, depth + 1) for i, part in enumerate(raw.value)}
             here.value = [child.value for child in here.children.values()]
-        elif str(raw.tag).endswith((":int", ":float", ":bool", ":null")):
-            here.value = self.construct.construct_object(raw)
-        else:  # dates stay text
-            here.value = raw.value
+        else:
+            here.written, here.value = self.text(raw), self.scalar(raw)
         return here
+
+    def text(self, raw: nodes.Node) -> str:
+        self.characters += len(raw.value)
+        if _HALF_CHARACTER.search(raw.value):
+            cause = "an escape here is half of a character"
+            raise self.refuse(raw, "yaml", cause, "write the character itself")
+        return str(raw.value)
+
+    def scalar(self, raw: nodes.Node) -> Any:
+        """Dates stay text, and so do numbers that JSON cannot carry."""
+        if str(raw.tag).endswith((":int", ":float", ":bool", ":null")):
+            with suppress(ValueError, LookupError):
+                value = self.construct.construct_object(raw)
+                if value is None or abs(value) < (2**63 if isinstance(value, int) else inf):
+                    return value
+        return raw.value
 
     def mapping(self, raw: nodes.MappingNode, depth: int) -> dict[str, Node]:
         merged: dict[str, Node] = {}
@@ -131,12 +178,13 @@ class _Walk:
             if not isinstance(key, nodes.ScalarNode):
                 cause = "a value that starts with {{ is read as a mapping"
                 raise self.refuse(key, "yaml", cause, 'put it in quotes: "{{ … }}"')
-            if key.value in own:
+            if self.text(key) in own:
                 cause = f"'{key.value}' is already set on line {own[key.value].line}"
-                raise self.refuse(key, "duplicate-key", cause, "remove or rename one of them")
+                self.report(key, "duplicate-key", cause, "remove or rename one of them")
+                continue
             child = self.node(value, depth + 1)
             child.line = key.start_mark.line + self.first_line
-            if str(key.tag).endswith(":merge"):
+            if str(key.tag).endswith(":merge") and child.children:
                 for base in child.children.values() if isinstance(child.value, list) else [child]:
                     merged = base.children | merged
             else:
