@@ -1,5 +1,6 @@
 """From what a person typed to an answer that fits its question."""
 
+import re
 from typing import Any
 
 from agency_agents.core import edits
@@ -24,6 +25,9 @@ def read_answer(question: Question, choice: str, given: Any, by: str) -> Answere
                 "bad-answer", f"'{choice}' needs a value", _example(question, choice, schema)
             )
         return Answered(question.id, choice, by=by)
+    is_words = isinstance(given, str) and not given.lstrip().startswith("{")
+    if is_words and isinstance(question.proposal, dict):  # "looks good" must not become the draft
+        return Answered(question.id, choice, given, by)
     shape = schemas.inline(schema)
     value = _typed(given, shape) if isinstance(given, str) else plain(given)
     if isinstance(value, dict) and choice in question.takes and question.proposal is not None:
@@ -37,7 +41,7 @@ def read_answer(question: Question, choice: str, given: Any, by: str) -> Answere
 def _typed(text: str, shape: Schema) -> Any:
     """JSON; or, where the value has a single field, just that field."""
     fields = schemas.properties_of(shape)
-    if len(fields) == 1 and not text.lstrip().startswith("{"):
+    if len(fields) == 1 and not re.match(r'\s*\{\s*"', text):
         return {name: typed(text, field) for name, field in fields.items()}
     return typed(text, shape)
 

@@ -3,24 +3,32 @@
 import re
 from collections.abc import Iterator, Mapping
 from typing import Any
+from unicodedata import normalize
 
+from agency_agents.core.evidence import own_words
 from agency_agents.definition.agency import Check
 from agency_agents.definition.expressions import evaluate
-from agency_agents.values import join_path, leaves, shorten
+from agency_agents.values import Schema, as_text, join_path, leaves, shorten
 
 
-def failures(check: Check, output: Any, scope: Mapping[str, Any]) -> Iterator[str]:
-    """What is wrong with an output, in words for its author. `scope` holds it as `output`."""
-    texts = [(join_path(at), str(leaf)) for at, leaf in leaves(output) if leaf is not None]
-    for name, pattern in _patterns(check.keeps, scope):
-        if not any(pattern.search(text) for _, text in texts):
-            yield check.message or f"it must contain {name}"
+def failures(
+    check: Check, output: Any, scope: Mapping[str, Any], shape: Schema | None = None
+) -> Iterator[str]:
+    """What is wrong with an output, in words for its author. `scope` holds it as `output`.
+
+    With the output's `shape`, a word in a quote or in a source's address is not kept.
+    """
+    if check.keeps:
+        texts = _texts(own_words(output, shape or {}), check.keeps)
+        for name, pattern in _patterns(check.keeps, scope):
+            if not any(pattern.search(text) for _, text in texts):
+                yield check.message or f"it must contain {name}"
+    texts = _texts(output, check.forbids) if check.forbids else []
     for _, pattern in _patterns(check.forbids, scope):
         for at, text in texts:
             if found := pattern.search(text):
-                yield f"{at}: " + (
-                    check.message or f"it must not contain '{shorten(found[0], 80)}'"
-                )
+                fault = check.message or f"it must not contain '{shorten(found[0], 80)}'"
+                yield f"{at}: {fault}" if at else fault
     if check.assert_ and not evaluate(check.assert_, scope):
         yield check.message or f"this must hold: {check.assert_}"
 
@@ -41,7 +49,24 @@ def _patterns(wanted: Any, scope: Mapping[str, Any]) -> Iterator[tuple[str, re.P
         yield f"text that matches /{wanted['pattern']}/", re.compile(wanted["pattern"])
         return
     for _, leaf in leaves(evaluate(wanted, scope) if isinstance(wanted, str) else wanted):
-        if leaf is not None and (words := str(leaf).split()):
-            # "AI" is not in "said". Chinese has no word boundaries, and a plural still counts.
-            start = "(?<![A-Za-z0-9])" if words[0][0].isascii() and words[0][0].isalnum() else ""
-            yield f"'{leaf}'", re.compile(start + r"\s+".join(map(re.escape, words)), re.IGNORECASE)
+        if leaf is not None and (words := normalize("NFKC", as_text(leaf)).split()):
+            yield f"'{leaf}'", _whole_words(words)
+
+
+def _whole_words(words: list[str]) -> re.Pattern[str]:
+    """AI is not in "said" or "air", nor 30 in 300, but "lamp" is in "lamps" and 灯 in 台灯."""
+    first, last = words[0][0], words[-1][-1]
+    start = end = ""
+    if first.isascii() and first.isalnum():
+        start = r"(?<!\d)(?<!\d[.,])" if first.isdigit() else "(?<![a-z])"
+    if last.isdigit():
+        end = r"(?![.,]?\d)"
+    elif last.isascii() and last.isalpha():
+        end = "(?:e?[sdr]|e?st|ing|ly)?(?![a-z])" if len(words[-1]) > 3 else "s?(?![a-z])"
+    return re.compile(start + r"\s+".join(map(re.escape, words)) + end, re.IGNORECASE)
+
+
+def _texts(value: Any, wanted: Any) -> list[tuple[str, str]]:
+    """Words match in either width, as ％ and %. A pattern sees the text as it is."""
+    texts = [(join_path(at), as_text(leaf)) for at, leaf in leaves(value) if leaf is not None]
+    return texts if isinstance(wanted, dict) else [(at, normalize("NFKC", t)) for at, t in texts]

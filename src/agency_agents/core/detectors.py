@@ -1,9 +1,18 @@
-"""Signs that a model has lost its way, found with no model call."""
+"""Signs that a model has lost its way, found with no model call.
 
-from collections.abc import Sequence
+A false alarm costs more than a miss, since the budget ends a lost run anyway. So whatever cannot
+be judged by its words passes. benchmarks/detectors.py measures both rates.
+"""
+
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from itertools import islice, pairwise
 from typing import Any
 
+from agency_agents.definition import schemas
 from agency_agents.definition.agency import Tool
+from agency_agents.values import Schema, all_text
 
 MAX_SAME_CALLS = 2
 """A third identical call, or a third refused one, ends the attempt."""
@@ -11,21 +20,96 @@ ALIKE_OUTPUTS = 5
 THRASH_TASKS = 10
 """Tasks started by reopening, with nothing newly accepted, before a person is asked."""
 
+_ALIKE = 0.85
+"""The share of their word pairs that two near-identical texts have in common."""
+_MIN_WORDS = 3
+_MIN_HAN = 6
+_MAX_TERMS = 200
+_STEM = 5
+
+_HAN = "\u3400-\u9fff"
+_TOKEN = re.compile(rf"[{_HAN}]|[^\W{_HAN}]+")
+_HAN_RUN = re.compile(f"[{_HAN}]{{2,}}")
+_WORD = re.compile("[a-z]{3,}")
+_TERM = re.compile(rf"([a-z]{{3,{_STEM}}})[a-z]*|(\d{{3,20}})|(?=([{_HAN}]{{2}}))")
+_NOT_ENGLISH = re.compile(r"[^\W\x00-\x7f]")
+_CODE = re.compile(r"[=;|*{}<>\\_]|\w\(|\s--?[a-z]|^\s*(?:select|pragma|show|describe)\s|://")
+_SAYS_NOTHING = """
+    the and for with from that this what when where which who how why are was were has have had
+    not but you your our their its can will would should could does did into about over under
+    than then them they there these those any all each some more most other such only also very
+    best new get find use using give list please per between near
+    monday tuesday wednesday thursday friday saturday sunday january february march april may june
+    july august september october november december today tomorrow yesterday next last this day
+    days week weeks month months year years hour hours minute minutes ago before after morning
+    afternoon evening night noon one two three four five six seven eight nine ten first second
+"""
+_COMMON = re.compile(
+    rf"\b(?:{'|'.join(_SAYS_NOTHING.split())})\b"
+    r"|[的了和与及是在吗呢]|什么|如何|怎么|哪些|一个|可以|[今明后昨前][天年晚]|[上下本这]个?(?:周|月|星期)"
+    r"|[上中下]午|早上|晚上|[\d零〇一二两三四五六七八九十]{1,4}[年月日号点时分]"
+)
+
 
 def all_alike(outputs: Sequence[str]) -> bool:
     """Whether the last ALIKE_OUTPUTS outputs are nearly the same text."""
-    last = [_shingles(text) for text in outputs[-ALIKE_OUTPUTS:]]
-    return len(last) == ALIKE_OUTPUTS and all(
-        len(other & last[-1]) >= 0.9 * len(other | last[-1]) for other in last
+    if len(outputs) < ALIKE_OUTPUTS:
+        return False
+    last = _word_pairs(outputs[-1])
+    return all(
+        2 * (other & last).total() >= _ALIKE * (other.total() + last.total())
+        for other in map(_word_pairs, outputs[-ALIKE_OUTPUTS:-1])
     )
 
 
+def _word_pairs(text: str) -> Counter[tuple[str, str]]:
+    """Pairs, because any two long texts in one language share most of their words."""
+    return Counter(pairwise(["", *_TOKEN.findall(text.casefold()), ""]))
+
+
 def ungrounded(arguments: dict[str, Any], seen: str, tool: Tool) -> bool:
-    """Whether a call's arguments have nothing to do with the text that its task has seen."""
-    words = _shingles(" ".join(value for value in arguments.values() if isinstance(value, str)))
-    return len(words) > 20 and not words & _shingles(f"{seen} {tool.description}")
+    """Whether a call says something at length, and no word of it occurs in what its task saw."""
+    free = _free_text(arguments, schemas.inline(tool.input_schema or {}))
+    texts = [text[:10_000].lower() for text in free]
+    prose = [_COMMON.sub(" ", text) for text in texts if not _CODE.search(text)]
+    english = any(" " in t.strip() and len(_WORD.findall(t)) >= _MIN_WORDS for t in prose)
+    chinese = any(sum(map(len, _HAN_RUN.findall(text))) >= _MIN_HAN for text in prose)
+    if not (english or chinese):
+        return False
+    known = f"{seen}\n{tool.description}\n{all_text(_examples(tool.input_schema))}".lower()
+    found = _TERM.finditer(_COMMON.sub(" ", "\n".join(texts)))
+    terms = dict.fromkeys("".join(match.groups("")) for match in islice(found, _MAX_TERMS))
+    if any(_occurs(term, known) for term in terms):
+        return False
+    # A translation shares no word with its original.
+    return bool(_HAN_RUN.search(seen)) if chinese else not _NOT_ENGLISH.search(seen)
 
 
-def _shingles(text: str) -> set[str]:
-    text = " ".join(text.casefold().split())
-    return {text[i : i + 3] for i in range(max(len(text) - 2, 1))}
+def _free_text(value: Any, schema: Schema) -> Iterator[str]:
+    """The strings that the model words itself."""
+    if any(
+        branch.keys() & {"enum", "const", "pattern", "format"} or branch.get("default") == value
+        for branch in schemas.branches(schema)
+    ):
+        return
+    if isinstance(value, dict):
+        fields = schemas.properties_of(schema)
+        for name, part in value.items():
+            yield from _free_text(part, fields.get(name, {}))
+    elif isinstance(value, list):
+        for part in value:
+            yield from _free_text(part, schemas.items_of(schema))
+    elif isinstance(value, str):
+        yield value
+
+
+def _examples(schema: Schema | None) -> list[Any]:
+    fields = schemas.properties_of(schema or {}).values()
+    return [field.get(key) for field in fields for key in ("description", "examples")]
+
+
+def _occurs(term: str, text: str) -> bool:
+    """A Latin stem counts only at the start of a word."""
+    if term not in text:
+        return False
+    return not term.isascii() or bool(re.search(f"{term}(?<![a-z]{term})", text))

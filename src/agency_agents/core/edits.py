@@ -8,7 +8,7 @@ from typing import Any
 from agency_agents.core.contracts import GIVE_UP, Contract, Delivery, Violation, closed
 from agency_agents.core.evidence import mark_of
 from agency_agents.definition.schemas import PathError, items_of, properties_of, schema_at
-from agency_agents.values import Schema, Steps, join_path, lookup, split_path
+from agency_agents.values import Schema, Steps, digest, join_path, lookup, split_path
 
 WHOLE = "all"
 """The place that is the whole output, unless a field has that name."""
@@ -48,8 +48,8 @@ def small_places(value: Any, schema: Schema, at: Steps = ()) -> Iterator[str]:
 
 def outermost(places: Iterable[str], value: Any) -> list[str]:
     """Places in one spelling, without those that lie inside another."""
-    paths = list(dict.fromkeys(steps_of(place, value) for place in places))
-    kept = (p for p in paths if not any(q != p and p[: len(q)] == q for q in paths))
+    paths = dict.fromkeys(steps_of(place, value) for place in places)
+    kept = (path for path in paths if not any(path[:n] in paths for n in range(len(path))))
     return [join_path(path) or WHOLE for path in kept]
 
 
@@ -93,12 +93,12 @@ def apply(value: Any, edits: dict[str, Any], shape: Schema) -> Any:
 
 def changed_outside(old: Any, new: Any, places: list[str]) -> list[str]:
     """Where `new` differs from `old`, other than at these places."""
-    allowed = {steps_of(place, old) for place in places}
+    allowed = {join_path(steps_of(place, old)) for place in places}
     return [join_path(path) or WHOLE for path in _differences(old, new, allowed, ())]
 
 
-def _differences(old: Any, new: Any, allowed: set[Steps], at: Steps) -> Iterator[Steps]:
-    if at in allowed or old == new:
+def _differences(old: Any, new: Any, allowed: set[str], at: Steps) -> Iterator[Steps]:
+    if join_path(at) in allowed or old == new:
         return
     if isinstance(old, dict) and isinstance(new, dict):
         for key in old | new:
@@ -115,5 +115,6 @@ def merged(old: Any, new: Any) -> Any:
     if isinstance(old, dict) and isinstance(new, dict):
         return old | {key: merged(old.get(key), part) for key, part in new.items()}
     if isinstance(old, list) and isinstance(new, list):
-        return old + [part for part in new if part not in old]
+        there = set(map(digest, old))
+        return old + [part for part in new if digest(part) not in there]
     return new

@@ -4,18 +4,22 @@ They prove where a claim came from, not that it is true.
 """
 
 from collections.abc import Iterable
+from functools import lru_cache
 from typing import Any
 
 from agency_agents.core.figures import figures, known_figures
-from agency_agents.core.sources import Source
+from agency_agents.core.sources import Source, misfit
 from agency_agents.definition.schemas import EVIDENCE, branches, cites, items_of, properties_of
 from agency_agents.values import Schema, Steps, join_path, shorten
 
 Text = tuple[Steps, str]
+_input_figures = lru_cache(maxsize=16)(known_figures)
 
 
 def mark_of(schema: Schema) -> str | None:
     """`quote` or `source`, for such a field or a list of them."""
+    if EVIDENCE in schema or schema.keys().isdisjoint(("items", "anyOf", "oneOf", "allOf")):
+        return schema.get(EVIDENCE)
     either = (*branches(schema), *branches(items_of(schema)))
     return next((branch[EVIDENCE] for branch in either if EVIDENCE in branch), None)
 
@@ -28,7 +32,7 @@ def is_prose(schema: Schema) -> bool:
 def find_quote(quote: str, sources: Iterable[Source]) -> tuple[Source, str] | None:
     """The source of a quote, and the quote widened. The closest fit wins."""
     found = ((source, wide) for source in sources if (wide := source.widen(quote)))
-    return min(found, key=lambda pair: len(pair[1]), default=None)
+    return min(found, key=lambda pair: misfit(quote, pair[1]), default=None)
 
 
 class Evidence:
@@ -77,7 +81,7 @@ class Evidence:
             else:
                 prose += _texts(value[key], fields.get(key, {}), (*at, key))
         if len(self.problems) == before:
-            self._check_figures(prose, cited)
+            cited += self._check_figures(prose, cited, named)
         return result, cited
 
     def _named(self, name: str, at: Steps) -> list[Source]:
@@ -100,14 +104,19 @@ class Evidence:
         self._fault(at, f"“{shorten(quote, 80)}” does not occur in {where}; copy it word for word")
         return quote
 
-    def _check_figures(self, prose: list[Text], cited: list[Source]) -> None:
+    def _check_figures(
+        self, prose: list[Text], cited: list[Source], named: list[Source]
+    ) -> list[Source]:
+        """Returns the sources that vouched: another passage of a named file may be among them."""
+        sources, vouched = list({s.id: s for s in (*cited, *named)}.values()), []
         for at, text in prose:
-            for written, figure in dict(figures(text)).items():
-                texts = (self._input, *(t for s in cited for t in (s.text, s.title, s.date)))
-                if not any(figure in known_figures(known) for known in texts):
-                    self._fault(
-                        at, f"the figure '{written}' is not in the cited source; leave it out"
-                    )
+            for written, figure in dict.fromkeys(figures(text)):
+                if source := next((s for s in sources if figure in s.figures), None):
+                    vouched.append(source)
+                elif figure not in _input_figures(self._input):
+                    fault = f"the figure '{shorten(written, 40)}' is not in the cited source"
+                    self._fault(at, f"{fault}; leave it out")
+        return vouched
 
     def _fault(self, at: Steps, text: str) -> None:
         self.problems.append(f"{join_path(at).strip('.')}: {text}")
@@ -122,3 +131,13 @@ def _texts(value: Any, schema: Schema, at: Steps) -> list[Text]:
     if isinstance(value, list):
         return [t for i, part in enumerate(value) for t in _texts(part, items_of(schema), (*at, i))]
     return [(at, value)] if isinstance(value, str) and is_prose(schema) else []
+
+
+def own_words(value: Any, schema: Schema) -> Any:
+    """The value without its quotes and sources."""
+    if mark_of(schema):
+        return None
+    if isinstance(value, dict):
+        fields = properties_of(schema)
+        return {key: own_words(part, fields.get(key, {})) for key, part in value.items()}
+    return [own_words(v, items_of(schema)) for v in value] if isinstance(value, list) else value

@@ -1,25 +1,37 @@
 """Sources: text that a tool really returned, and the sentences in it."""
 
 import re
+from bisect import bisect_left, bisect_right
 from dataclasses import dataclass
-from functools import cached_property
-from itertools import pairwise
+from functools import cached_property, lru_cache
+from itertools import accumulate, pairwise
 from typing import Any
 
+from agency_agents.core.figures import Figure, known_figures
 from agency_agents.values import digest, leaves
 
 _ADDRESS_KEYS = ("source", "url", "link")
 _END = re.compile(
-    r"""[。！？]+[”’」』）)"]*\s*
-    | (?<!\b[A-Z])(?<!\b(?:Mr|Ms|Dr|St|No|Jr|Sr|Mt|vs))(?<!\b(?:Mrs|Inc|Ltd|e\.g|i\.e))
-      (?<!^\d)[.!?]+["'”’)]*\s+(?![a-z\s])
-    | \n\s*\n\s*
-    | \n(?=[ \t]*(?:[-*+\#>|]|\d+[.)])[ \#])
+    r"""[。！？]++(?![^《》\n]{0,30}》)[”’」』）)"]*+\s*+
+    | (?<![.!?])(?=[.!?])
+      (?:(?=[!?])|(?<!\b[A-Z])(?<!^\d)(?<!^\d\d)(?<!\b[vcpbd])
+        (?<!\b(?:Mr|Ms|Dr|St|No|Jr|Sr|Mt|Ft|Lt|Co|vs|ca|al|pp|no))
+        (?<!\b(?:Mrs|Inc|Ltd|Hon|Maj|Gen|Col|Sgt|Rev|Sen|Rep|Gov|Fig|Vol|vol|e\.g|i\.e|a\.m|p\.m))
+        (?<!\b(?:Jan|Feb|Mar|Apr|Jun|Jul|Aug|Sep|Oct|Nov|Dec))
+        (?<!\b(?:Prof|Capt|Corp|Bros|Sept|Ph\.D))(?<!\bapprox))
+      [.!?]++["'”’)]*+\s++(?![a-z])
+    | \n[^\S\n]*+\n\s*+
+    | \n(?=[ \t]*+(?:[-*+\#>|]|\d++[.)])[ \#])
+    | ^\#{1,6}[ ][^\n]*+\n\s*+
     """,
     re.VERBOSE | re.MULTILINE,
 )
-_FIELD = re.compile(r"^[a-z_]\w*: ")
-_ALIKE = str.maketrans("“”‘’„–—，：；（）", '""\'\'"--,:;()')
+_LONG_SENTENCE = 1000
+"""Longer text with no full stop is a log or a table, and each of its lines stands alone."""
+_LONG_TEXT = 100_000
+_MAX_OCCURRENCES = 100
+_FIELD = re.compile(r"^[^\W\dA-Z]\w*: ")
+_ALIKE = str.maketrans("“”‘’„–—，：；（）！？％", '""\'\'"--,:;()!?%', "*`\u200b\u00ad")
 
 
 @dataclass(frozen=True)
@@ -39,7 +51,11 @@ class Source:
     @cached_property
     def spans(self) -> list[tuple[int, int]]:
         """Where its sentences lie. In doubt, two count as one: a wider quote is the safer error."""
-        cuts = [0, *(match.end() for match in _END.finditer(self.text)), len(self.text)]
+        cuts = [0]
+        for end in (*(match.end() for match in _END.finditer(self.text)), len(self.text)):
+            if end - (start := cuts[-1]) > _LONG_SENTENCE:
+                cuts += (start + match.end() for match in re.finditer("\n", self.text[start:end]))
+            cuts.append(end)
         return [(a, b) for a, b in pairwise(cuts) if self.text[a:b].strip()]
 
     @cached_property
@@ -49,33 +65,51 @@ class Source:
     def sentences_in(self, text: str) -> list[str]:
         """Those of its sentences that a text shows, with or without their field's name."""
         bare = (_FIELD.sub("", sentence) for sentence in self.sentences)
-        return [sentence for sentence in bare if sentence and sentence in text]
+        shown = text if len(text) < _LONG_TEXT else _sentences_of(text)
+        return [sentence for sentence in bare if sentence and sentence in shown]
 
     @cached_property
-    def _folded(self) -> list[str]:
-        return [fold(sentence) for sentence in self.sentences]
+    def figures(self) -> frozenset[Figure]:
+        """The values that it vouches for."""
+        return known_figures(f"{self.title}\n\n{self.date}\n\n{self.text}")
+
+    @cached_property
+    def _folded(self) -> tuple[str, list[int]]:
+        """The folded text, and where each sentence starts in it."""
+        parts = [fold(sentence) for sentence in self.sentences]
+        return "".join(parts), [0, *accumulate(map(len, parts))]
 
     def widen(self, quote: str) -> str | None:
         """The whole sentences that hold a quote, so that 支持 cannot be cut out of 不支持."""
         if not re.search(r"\w", wanted := fold(quote)):
             return None
-        whole = "".join(self._folded)
-        if (found := whole.find(wanted)) < 0:
-            return None
-        starts = [0]
-        for sentence in self._folded:
-            starts.append(starts[-1] + len(sentence))
-        found = next((start for start in starts if whole.startswith(wanted, start)), found)
-        held = [
-            span
-            for span, (a, b) in zip(self.spans, pairwise(starts), strict=True)
-            if a < found + len(wanted) and b > found
-        ]
-        return self.text[held[0][0] : held[-1][1]].strip()
+        # A model often closes an excerpt with a full stop, or wraps it in quotation marks.
+        found = self._holding(wanted) or self._holding(wanted.strip("\"'「」.。…,;"))
+        return min(found, key=lambda wide: misfit(quote, wide), default=None)
+
+    def _holding(self, wanted: str) -> list[str]:
+        (whole, starts), found, at = self._folded, list[str](), -1
+        while len(found) < _MAX_OCCURRENCES and (at := whole.find(wanted, at + 1)) >= 0:
+            first, last = bisect_right(starts, at) - 1, bisect_left(starts, at + len(wanted)) - 1
+            found.append(self.text[self.spans[first][0] : self.spans[last][1]].strip())
+            at = max(at, starts[last] - 1 if last > first else starts[last + 1] - len(wanted))
+        return found
+
+
+def misfit(quote: str, wide: str) -> tuple[bool, bool, int]:
+    """Least for the sentences that a quote most likely means. A widened quote means itself."""
+    return wide != quote, not fold(wide[: 2 * len(quote)]).startswith(fold(quote)), len(wide)
+
+
+@lru_cache(maxsize=1)
+def _sentences_of(text: str) -> set[str]:
+    """Searching a long text once for each sentence would take quadratic time."""
+    both = (Source("", "", text), Source("", "", text.replace("\n", "\n\n")))
+    return {_FIELD.sub("", sentence) for source in both for sentence in source.sentences}
 
 
 def fold(text: str) -> str:
-    """Text without what copying changes: spacing, letter case and the style of punctuation."""
+    """Text without what copying changes: spacing, letter case, emphasis, the style of quotes."""
     return "".join(text.translate(_ALIKE).casefold().split())
 
 

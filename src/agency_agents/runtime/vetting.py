@@ -3,7 +3,7 @@
 import asyncio
 import copy
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from agency_agents.core import checks
@@ -34,20 +34,22 @@ async def vet(job: Job, output: Any) -> tuple[Any, list[str]]:
     if contract.cites:
         output, problems = with_evidence(job, output, contract.shape)
     for n, check in enumerate(uses.checks_of(job.run.agency, job.step), 1):
-        problems += checks.failures(check, output, output_scope(job, output))
+        problems += checks.failures(check, output, output_scope(job, output), contract.shape)
         if check.call:
-            found = await _users_check(job.at(f"check-{n}"), program.functions[check.call], output)
+            found = await _users_check(
+                job.at(f"check-{n}"), check.call, program.functions[check.call], output
+            )
             problems += [check.message] if found and check.message else found
     if role and role.output_model:
         validate = program.functions[role.output_model].model_validate
         problems += await _users_check(
-            job.at("model"), lambda value: bool(validate(value)) or None, output
+            job.at("model"), role.output_model, lambda value: bool(validate(value)) or None, output
         )
     return output, problems
 
 
-async def _users_check(job: Job, function: Callable[..., Any], output: Any) -> list[str]:
-    """It gets the output, and what the step reads if it takes a second argument.
+async def _users_check(job: Job, name: str, function: Callable[..., Any], output: Any) -> list[str]:
+    """It gets the output, and what the step reads if it asks for a second argument.
 
     It fails by returning False or reasons, or by raising ValueError or AssertionError.
     """
@@ -55,24 +57,30 @@ async def _users_check(job: Job, function: Callable[..., Any], output: Any) -> l
 
     if (earlier := job.recall("called")) is not None:
         return list(earlier.data)
-    name = function.__name__
-    given = (output, job.attempt.reading.shown())[: len(inspect.signature(function).parameters)]
-    work = job.run.world.spawn(run_function(function, *copy.deepcopy(given)))
+    others = list(inspect.signature(function).parameters.values())[1:2]
+    reads = [job.attempt.reading.shown() for p in others if p.default in (p.empty, None)]
+    work = job.run.world.spawn(run_function(function, *copy.deepcopy([output, *reads])))
     try:
         async with asyncio.timeout(CHECK_SECONDS):
-            result = await asyncio.shield(work)
+            reasons = _reasons(await asyncio.shield(work), name)
     except (ValueError, AssertionError) as error:
-        result = str(error) or False
+        reasons = _reasons(str(error) or False, name)
     except Exception as error:
-        cause = job.run.world.redact(
-            f"the check '{name}' itself broke: {type(error).__name__}: {error}"
-        )
+        said = f"{type(error).__name__}: {error}" if work.done() else f"over {CHECK_SECONDS}s"
+        cause = job.run.world.redact(f"the check '{name}' itself broke: {said}")
         raise Failure("check-error", cause) from error
-    if result is False:
-        result = f"the check '{name}' failed"
-    reasons = (
-        [] if not result or result is True else result if isinstance(result, list) else [result]
-    )
-    return list(
-        job.record("called", data=job.run.world.redact([str(reason) for reason in reasons])).data
-    )
+    return list(job.record("called", data=job.run.world.redact(reasons)).data)
+
+
+def _reasons(result: Any, name: str) -> list[str]:
+    if result is None or result == "":
+        return []
+    if isinstance(result, str):
+        return [result]
+    if isinstance(result, list | tuple | Iterator):
+        reasons = list(result)
+        if all(isinstance(reason, str) for reason in reasons):
+            return reasons
+    elif result in (True, False):
+        return [] if result else [f"the check '{name}' failed"]
+    raise TypeError(f"it returned {result!r:.80}; return True, False, a reason or a list of them")

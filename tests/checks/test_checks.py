@@ -1,0 +1,122 @@
+"""`keeps`, `forbids`, `assert` and `call`."""
+
+import pytest
+
+from agency_agents import Script
+from agency_agents.core.checks import failures
+from agency_agents.definition.agency import Check
+from agency_agents.definition.shorthand import TYPES
+
+TOOLS = """
+import re
+from pydantic import BaseModel, field_validator
+
+def short(output, limit=4): return len(output["text"]) <= limit
+def counted(output): return output["text"].count("lamp")
+def on_topic(output, reads): return reads["input.topic"] in output["text"] or "name the topic"
+def listed(output): return [] if output["text"] == "lamp" else ["one", "two"]
+def yielded(output):
+    if output["text"] != "lamp":
+        yield "not a lamp"
+async def raising(output):
+    output["seen"] = True
+    assert output["text"] == "lamp", "say lamp"
+def broken(output): return output["nothing"]
+def matched(output): return re.search("lamp", output["text"])
+
+class Note(BaseModel):
+    text: str
+
+    @field_validator("text")
+    @classmethod
+    def lower(cls, text):
+        if not text.islower():
+            raise ValueError("use lower case")
+        return text
+"""
+
+
+def checked(team, check, writer="Write."):
+    step = f"{{role: writer, reads: [input.topic], on_failure: fail, checks: [{check}]}}"
+    inputs = "{topic: string, secret: {type: string, default: tulip}}"
+    return team(f"input: {inputs}\nflow:\n  a: {step}", tools=TOOLS, writer=writer)
+
+
+@pytest.mark.parametrize(
+    ("check", "told"),
+    [
+        ("keeps: [lamp]", "it must contain 'lamp'"),
+        ("keeps: input.topic", "it must contain 'lamp'"),
+        ("keeps: {pattern: '^l'}", "matches /^l/"),
+        ("forbids: input.secret", "text: it must not contain 'Tulips'"),
+        ("forbids: {pattern: '[A-Z]'}", "must not contain 'T'"),
+        ("assert: output.text | length < 5", "this must hold"),
+        ("{assert: a.text == input.topic, message: Say the topic.}", "Say the topic."),
+        ("call: short", "the check 'short' failed"),
+        ("call: counted", "the check 'counted' failed"),
+        ("call: on_topic", "name the topic"),
+        ("call: listed", "two"),
+        ("call: yielded", "not a lamp"),
+        ("call: raising", "say lamp"),
+    ],
+)
+def test_a_failure_goes_back_to_the_role(team, check, told):
+    model = Script(writer=["Tulips", "lamp"])
+    assert checked(team, check).run("lamp", model).output == {"text": "lamp"}
+    first, second = model.prompts("writer")
+    assert told in second.removeprefix(first) and "tulip" not in first
+
+
+def test_the_third_failure_ends_the_task(team):
+    model = Script(writer=["a", "b", "c", "lamp"])
+    result = checked(team, "keeps: [lamp]").run("lamp", model)
+    assert (result.status, model.unused()) == ("failed", {"writer": ["lamp"]})
+
+
+@pytest.mark.parametrize(
+    ("check", "said"),
+    [
+        ("call: broken", "'broken' itself broke: KeyError"),
+        ("call: matched", "return True, False"),
+        ("assert: output.text / 2", "could not be worked out"),
+    ],
+)
+def test_a_broken_check_is_not_a_pass_nor_the_roles_fault(team, check, said):
+    model = Script(writer=["lamp", "lamp"])
+    result = checked(team, check).run("lamp", model)
+    assert (result.status, len(model.requests), said in result.reason) == ("failed", 1, True)
+
+
+def test_a_pydantic_models_validators_are_checks(team):
+    model = Script(writer=[{"text": "Lamp"}, {"text": "lamp"}])
+    agency = checked(team, "", "---\noutput_schema: Note\n---\nWrite.")
+    assert agency.run("lamp", model).output == {"text": "lamp"}
+    assert "use lower case" in model.prompts("writer")[1]
+
+
+@pytest.mark.parametrize(
+    ("word", "text", "occurs"),
+    [
+        ("AI", "she said the air aids it", False),
+        ("AI", "用AI写", True),
+        ("cure", "secure curettes", False),
+        ("guarantee", "Guaranteed!", True),
+        ("smart home", "Smart\nhomes", True),
+        ("灯", "台灯", True),
+        ("30", "300, 130, 30.5 and 1.30", False),
+        ("30", "aged 30.", True),
+        ("100%", "１００％", True),
+        ("C++", "in C++20", True),
+    ],
+)
+def test_words_match_whole(word, text, occurs):
+    assert bool(list(failures(Check(forbids=[word]), text, {}))) == occurs
+    assert bool(list(failures(Check(keeps=[word]), text, {}))) != occurs
+
+
+def test_a_word_in_a_quote_is_not_kept_but_is_forbidden():
+    output, shape = {"text": "Hi.", "quote": "A lamp."}, {"properties": {"quote": TYPES["quote"]}}
+    assert list(failures(Check(keeps=["lamp"], forbids=["lamp"]), output, {}, shape)) == [
+        "it must contain 'lamp'",
+        "quote: it must not contain 'lamp'",
+    ]
