@@ -114,7 +114,9 @@ class Trial:
 
     current = None
 
-    def __init__(self, flow, crashes=(), faults=0.15, asks_for_more=True):
+    def __init__(self, flow, crashes=(), faults=0.15, asks_for_more=True, ration=0):
+        """With a `ration`, the budget allows that many more model calls at each resume."""
+        self.ration = ration
         self.flow, self.faults, self.asks_for_more = flow, faults, asks_for_more
         self.crashes, self.commits = set(crashes), 0
         self.calls, self.written, self.shelf = [], [], {}
@@ -137,12 +139,16 @@ class Trial:
             runner.store.append = self._crashing(runner.store.append)
             self.agency, move = await runner.load(self.flow.team.folder), None
             name = f"trial-{random.random()}"
-            for _ in range(500):
+            budget = {"model_calls": self.ration} if self.ration else None
+            for _ in range(2000):
                 try:
-                    result = await (move or runner.run(self.agency, name=name))
+                    result = await (move or runner.run(self.agency, name=name, budget=budget))
                 except StoreError as error:
                     assert error.code == "crash"
                     move = None
+                    continue
+                if budget and result.reason_code == "budget":
+                    budget, move = {"model_calls": budget["model_calls"] + self.ration}, None
                     continue
                 if result.status != "waiting":
                     self.result, self.state = result, runner.store.state(result.run)

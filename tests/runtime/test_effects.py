@@ -222,11 +222,11 @@ def test_an_undo_that_fails_asks_even_in_unattended_work(team):
 
 
 def test_a_write_that_was_undone_is_made_afresh_on_retry(team):
-    agency = team(VERIFIED.replace("on_failure: fail", "approval: none"), tools=TOOLS)
+    agency = team(VERIFIED.replace("fail\n", "ask\n"), tools=TOOLS)
     Path("balance").write_text("5")
-    waiting = agency.run()
+    failed = agency.answer(agency.run(), "approve")
     Path("balance").write_text("0")
-    assert agency.answer(waiting, "retry").status == "succeeded"
+    assert agency.answer(agency.answer(failed, "retry"), "approve").status == "succeeded"
     assert log() == ["pay ann 1", "refund receipt", "pay ann 1"]
 
 

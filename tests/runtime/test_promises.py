@@ -87,12 +87,12 @@ def requests(trial):
 
 
 @pytest.mark.parametrize("seed", SEEDS)
-def test_a_run_that_crashes_makes_the_same_calls_as_one_that_does_not(tmp_path, seed):
+def test_a_run_that_crashes_or_stops_makes_the_same_calls_as_one_that_does_not(tmp_path, seed):
     flow, rng = Flow(tmp_path / "team", seed), random.Random(seed)
     whole = keeps_its_promises(Trial(flow).run())
-    for how_many in (2, whole.commits // 2):
+    for how_many, ration in ((2, 3), (whole.commits // 2, 0)):
         crashes = [rng.randint(1, whole.commits) for _ in range(how_many)]
-        broken = keeps_its_promises(Trial(flow, crashes).run())
+        broken = keeps_its_promises(Trial(flow, crashes, ration=ration).run())
         if not flow.races:
             assert broken.result.status == whole.result.status
         if not flow.races and whole.result.status == "succeeded":
