@@ -2,7 +2,6 @@
 
 from collections.abc import Awaitable, Callable, Collection, Iterable
 from dataclasses import dataclass
-from itertools import count
 from typing import Any
 
 from agency_agents.core import prompts
@@ -42,88 +41,84 @@ class Assignment:
 
 class Conversation:
     def __init__(self, job: Job, assignment: Assignment) -> None:
-        attempt, program = job.attempt, job.run.program
-        assert attempt.role and attempt.model
-        self._job, self._assignment, self._role = job, assignment, attempt.role
-        self._model = job.run.model(attempt.model)
-        many = len(attempt.tools) > self._model.one_stage_tools
-        self._belt = Toolbelt(
-            job, self._role.routing == "two-stage" if self._role.routing else many
-        )
-        shown = assignment.shown
-        if program.cites:
-            attempt.receive(reached := attempt.reading.sources_behind(shown))
-            if assignment.cites and (
-                unnamed := [source.address for source in reached if source.whole]
-            ):
-                shown = shown | {"sources": unnamed}
-        goal = "\n".join(
-            filter(None, (assignment.goal, *map(prompts.from_person, attempt.amendments)))
-        )
-        self._messages = [Message("user", prompts.opening(shown, goal, assignment.acceptance))]
+        role, spec = job.attempt.role, job.attempt.model
+        assert role and spec
+        self._job, self._assignment, self._role = job, assignment, role
+        self._model = job.run.model(spec)
+        many = len(job.attempt.tools) > self._model.one_stage_tools
+        self._belt = Toolbelt(job, role.routing == "two-stage" if role.routing else many)
+        self._messages = [Message("user", self._opening())]
         self._last_key, self._journalled, self._notes = "", 0, 0
         self._broken, self._failed_checks = False, assignment.failed_checks
+        self._turns_left = role.limits.turns
+        self._delivered: Any = None
+
+    def _opening(self) -> str:
+        attempt, assignment = self._job.attempt, self._assignment
+        shown = assignment.shown
+        if self._job.run.program.cites:
+            attempt.receive(reached := attempt.reading.sources_behind(shown))
+            unnamed = [source.address for source in reached if source.whole]
+            shown = shown | {"sources": unnamed} if assignment.cites and unnamed else shown
+        goal = "\n".join([assignment.goal, *map(prompts.from_person, attempt.amendments)])
+        return prompts.opening(shown, goal.strip(), assignment.acceptance)
 
     async def deliver(self) -> Any:
         if self._assignment.cites and not self._can_look() and self._narrowed() is None:
             raise Failure("no-evidence", "no source that it could quote has reached it")
-        turns = self._role.limits.turns
-        for n in count(1):
-            # Filling in a chosen tool is the second half of a turn.
-            if (turns := turns - (self._belt.chosen is None)) < 0:
-                break
-            turn = self._job.at(f"turn-{n}")
-            reply = await self._reply(turn, last=turns == 0 and not self._belt.chosen)
-            self._messages.append(
-                Message("assistant", reply.text, reply.calls, opaque=reply.opaque)
-            )
+        n, filling_in = 0, False
+        # Filling in a chosen tool is the second half of a turn.
+        while (filling_in := bool(self._belt.chosen) and not filling_in) or self._turns_left:
+            self._turns_left -= not filling_in
+            turn = self._job.at(f"turn-{(n := n + 1)}")
+            reply = await self._reply(turn)
             if reply.calls and not reply.cut_short:
-                await self._use_tools(turn, reply, allowed=turns > 0)
-            elif (delivery := self._read(turn, reply)) and (
-                value := await self._passed(turn, delivery)
-            ):
-                return value[0]
+                await self._use_tools(turn, reply)
+            elif (delivery := self._read(turn, reply)) and await self._passes(turn, delivery):
+                return self._delivered
         place = self._role.at.of("limits.turns")
         limit = f"{self._role.limits.turns} turns; raise limits.turns at {place}"
         raise Failure("turn-limit", f"it had not delivered after {limit}", fallback=True)
 
-    async def _reply(self, turn: Job, last: bool) -> Reply:
+    async def _reply(self, turn: Job) -> Reply:
         offers = self._belt.offers() if self._role.reachable_tools else ()
-        if offers and last and self._belt.chosen is None:
+        if offers and not self._turns_left:
             self._say(prompts.LAST_TURN)
-        if last or self._broken:
+        if self._broken or not self._turns_left:
             offers = ()
-        self._add_notes(turn)
+        # A turn that was sent before a note came must look the same on a second pass.
+        sent = turn.run.state.calls.get(turn.key)
+        self._take_notes(sent.notes_seen if sent else len(turn.run.state.notes))
         system = self._job.run.program.systems[self._role.id]
         frame = Frame(self._role.id, system, self._schema(offers), offers, self._role.temperature)
-        try:
-            if (window := self._model.window) and estimate_tokens(self._seen()) > window:
-                raise Failure(
-                    "window", f"its prompt does not fit the window of {window:,} tokens", True
-                )
-            reply = await call_model(
-                turn, frame, tuple(self._messages), self._last_key, self._journalled
-            )
-        except Failure as failure:
-            if failure.code == "window" and (shown := self._assignment.shown):
-                size, name = max(
-                    (estimate_tokens(as_text(value)), name) for name, value in shown.items()
-                )
-                failure.cause += f"; the largest read is '{name}', at about {size:,} tokens"
-            raise
-        self._last_key, self._journalled = turn.key, len(self._messages) + 1
+        reply = await self._send(turn, frame)
+        self._messages.append(Message("assistant", reply.text, reply.calls, opaque=reply.opaque))
+        self._last_key, self._journalled = turn.key, len(self._messages)
         if reply.refusal:
             raise Failure("refusal", f"the model refused: {reply.refusal}", fallback=True)
         return reply
 
-    def _add_notes(self, turn: Job) -> None:
-        state = self._job.run.state
-        # A turn that was sent before a note came must look the same on a second pass.
-        known = state.calls[turn.key].notes_seen if turn.key in state.calls else len(state.notes)
-        for note in state.notes[self._notes : known]:
-            if note.task in (turn.task.id, turn.step.name) and turn.task.card.to == turn.step.role:
-                self._say(prompts.from_person(note.text))
-        self._notes = known
+    async def _send(self, turn: Job, frame: Frame) -> Reply:
+        window, messages = self._model.window, tuple(self._messages)
+        try:
+            if window and estimate_tokens(self._seen()) > window:
+                cause = f"its prompt does not fit the window of {window:,} tokens"
+                raise Failure("window", cause, fallback=True)
+            return await call_model(turn, frame, messages, self._last_key, self._journalled)
+        except Failure as failure:
+            if failure.code == "window" and (shown := self._assignment.shown):
+                size, name = max((estimate_tokens(as_text(v)), name) for name, v in shown.items())
+                failure.cause += f"; the largest read is '{name}', at about {size:,} tokens"
+            raise
+
+    def _take_notes(self, known: int) -> bool:
+        """Pass on those of the run's first `known` notes that are new, and for this task."""
+        task, step = self._job.task, self._job.step
+        new, self._notes = self._job.run.state.notes[self._notes : known], known
+        mine = [n for n in new if n.task in (task.id, step.name) and task.card.to == step.role]
+        for note in mine:
+            self._say(prompts.from_person(note.text))
+        return bool(mine)
 
     def _schema(self, offers: tuple[Offer, ...]) -> Schema | None:
         assignment = self._assignment
@@ -160,31 +155,27 @@ class Conversation:
     def _say(self, text: str) -> None:
         self._messages.append(Message("user", text))
 
-    async def _use_tools(self, turn: Job, reply: Reply, allowed: bool) -> None:
-        if allowed:
+    async def _use_tools(self, turn: Job, reply: Reply) -> None:
+        if self._turns_left:
             results = await self._belt.use(turn, reply.calls, self._seen())
-            self._messages += [
-                Message("tool", text, call_id=c.id)
-                for c, text in zip(reply.calls, results, strict=True)
-            ]
+            for call, text in zip(reply.calls, results, strict=True):
+                self._messages.append(Message("tool", text, call_id=call.id))
             self._broken = False
 
     def _read(self, turn: Job, reply: Reply) -> Delivery | None:
         self._belt.chosen = None
         try:
             if reply.cut_short:
-                self._messages += [
-                    Message("tool", "Not called.", call_id=call.id) for call in reply.calls
-                ]
+                for call in reply.calls:
+                    self._messages.append(Message("tool", "Not called.", call_id=call.id))
                 raise Violation("it was cut off at its length limit, so make it shorter")
             delivery = self._assignment.contract.read(reply.text)
         except Violation as violation:
             turn.record("repair", f"the reply broke its contract: {violation}")
             if self._broken:
                 more = f"; or raise limits.output_tokens in {self._role.at.file}" * reply.cut_short
-                raise Failure(
-                    "contract", f"two replies in a row broke the contract: {violation}{more}", True
-                ) from None
+                cause = f"two replies in a row broke the contract: {violation}{more}"
+                raise Failure("contract", cause, fallback=True) from None
             self._broken = True
             self._say(prompts.broken(str(violation)))
             return None
@@ -195,37 +186,44 @@ class Conversation:
             raise Failure("gave-up", f"it gave up: {delivery.note}")
         return delivery
 
-    async def _passed(self, turn: Job, delivery: Delivery) -> tuple[Any] | None:
-        """The value, in a tuple as it may be null, once its checks and question are settled."""
-        value, problems = await self._assignment.vet(turn, delivery.value)
+    async def _passes(self, turn: Job, delivery: Delivery) -> bool:
+        """Whether it has passed its checks, with no question or note left to deal with."""
+        self._delivered, problems = await self._assignment.vet(turn, delivery.value)
         if problems:
-            turn.record("check", "; ".join(problems))
-            self._failed_checks += 1
-            if self._failed_checks > MAX_CHECK_RETRIES:
-                raise Failure(
-                    "checks", f"its work failed its checks three times: {'; '.join(problems)}", True
-                )
-            if self._model.takes_choices:
-                # A small model that is shown its failed reply copies it, so it starts afresh.
-                self._messages.pop()
-                self._last_key, self._journalled = "", 0
-            self._say(prompts.failed_checks(problems))
-            return None
-        if delivery.status != ASK:
-            return (value,)
+            self._send_back(turn, problems)
+            return False
+        state = turn.run.state
+        replied = state.calls[turn.key].ended
+        in_time = sum(note.at <= replied.at for note in state.notes) if replied else 0
+        if in_time > self._notes and self._take_notes(in_time):
+            self._turns_left += 1  # a person's word does not use up the role's turns
+            return False
+        return delivery.status != ASK or self._guess_accepted(turn, delivery.note)
+
+    def _send_back(self, turn: Job, problems: list[str]) -> None:
+        listed = turn.record("check", "; ".join(problems)).text
+        self._failed_checks += 1
+        if self._failed_checks > MAX_CHECK_RETRIES:
+            cause = f"its work failed its checks three times: {listed}"
+            raise Failure("checks", cause, fallback=True)
+        if self._model.takes_choices:
+            # A small model that is shown its failed reply copies it, so it starts afresh.
+            self._messages.pop()
+            self._last_key, self._journalled = "", 0
+        self._say(prompts.failed_checks(problems))
+
+    def _guess_accepted(self, turn: Job, question: str) -> bool:
         if not self._assignment.may_ask:
-            raise Failure("unsure", f"it is unsure: {delivery.note}")
-        text = f"{self._role.id} asks: {delivery.note}\nIts best guess:\n{pretty(value)}"
-        choices = ("accept", "answer", "skip", "abort")
+            raise Failure("unsure", f"it is unsure: {question}")
         answer = turn.ask(
             "question",
-            text,
-            choices,
+            f"{self._role.id} asks: {question}\nIts best guess:\n{pretty(self._delivered)}",
+            ("accept", "answer", "skip", "abort"),
             takes={"answer": WORDS},
             needs_value=("answer",),
-            proposal=value,
+            proposal=self._delivered,
         )
-        if answer.choice == "accept":
-            return (value,)
-        self._say(prompts.from_person(answer.value))
-        return None
+        if answer.choice == "answer":
+            self._say(prompts.from_person(answer.value))
+            self._turns_left += 1
+        return answer.choice == "accept"
