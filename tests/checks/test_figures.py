@@ -94,7 +94,7 @@ def test_an_invented_figure_is_not(claim, source):
     [
         "一些人十分喜欢，万一坏了千万不要拆，第三方零件也一样。",
         "这是一种统一的三角形设计，四周有数十个灯，一点一点走进千家万户。",
-        "五一假期，三星和百度都在成都。",
+        "周三分享：五一假期，三星和百度都在成都。",
         "One of them is often a B2B choice for a few m².",
         "1. First\n2. Second\n## 3. Third",
     ],

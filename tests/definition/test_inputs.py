@@ -35,6 +35,10 @@ def test_typed_text_takes_its_fields_type(agency):
     assert [output[name] for name in given] == ["x", 5, False, ["a"], "1.10"]
 
 
+def test_a_whole_number_with_a_point_is_an_integer(agency):
+    assert repr(agency.run({"request": "x", "count": 12.0}, Script()).output["count"]) == "12"
+
+
 def test_an_empty_value_is_not_the_current_folder(agency):
     output = agency.run({"request": "x", "docs": "", "count": ""}, Script()).output
     assert (output["docs"], output["count"]) == (str(agency.folder / "knowledge"), 3)

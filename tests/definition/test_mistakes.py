@@ -111,6 +111,8 @@ def test_in_a_step(team, step, code, said):
         ("input: {x: string}\nflow:\n  a: {role: writer, reads: [x]}", 3, "write 'input.x'"),
         (FIRST + "input: {x: {type: integer, default: abc}}", 3, "default does not fit"),
         (FIRST + "input: {x: {type: string, required: true}}", 3, "remove it"),
+        (FIRST + "tools: {x: knowlege.search}", 3, "to 'knowledge.search'"),
+        (FIRST + "tools: {x: {use: http, url: 'http://a.test', pinned: {k: 1}}}", 3, "'k'"),
         (FIRST + "budget: {cost_usd: $2}", 3, "plain number"),
         (FIRST + "budget: {cost_usd: .inf}", 3, "plain number"),
         (FIRST + "budget: {tokens: !!int x}", 3, "plain number"),
@@ -180,12 +182,26 @@ def test_every_mistake_is_reported_at_once_and_nothing_is_run(team):
         ("agency.yaml", 2, "unknown-key"),
         ("agency.yaml", 2, "unknown-role"),
         ("agency.yaml", 5, "duplicate-key"),
+        ("agency.yaml", 6, "cycle"),
         ("agency.yaml", 8, "unknown-field"),
-        ("agency.yaml", 9, "cycle"),
         ("roles/idle.md", 2, "unknown-tool"),
     ]
     done = cli("run", agency.folder)
     assert (done.returncode, done.stderr.count("fix:")) == (2, 6)
+
+
+def test_one_read_that_closes_two_cycles_is_one_mistake(team):
+    flow = """
+    flow:
+      a: {role: writer, reads: [c]}
+      b: {role: writer, reads: [a]}
+      c: {role: writer, reads: [a, b]}
+    """
+    assert only(team(flow, writer=WRITER)).line == 2
+
+
+def test_an_empty_role_file_is_not_a_role(team):
+    assert only(team(FIRST, writer="")).code == "empty-role"
 
 
 def test_a_role_cannot_pose_as_a_person(team):

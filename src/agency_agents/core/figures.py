@@ -57,7 +57,7 @@ _SEPARATOR = re.compile(r"[^\d.]")
 _RANGE = re.compile(r"\s?(?:[-–—~至到]|to|and|or)\s?")
 _LAST_SCALE = re.compile(r"[万萬亿億]+$|(?<=\d)[千kmb]n?$|(?:thousand|[a-z]+illion)$")
 _MEASURE = re.compile(
-    "[多余]?[个名位人户家台款种项次倍年月日天周岁元块角秒分小米克斤吨度件条层间套届座只枚公折"
+    "(?!分[享析别类布配])[多余]?[个名位人户家台款种项次倍年月日天周岁元块角秒分小米克斤吨度件条层间套届座只枚公折"
     "辆张本部篇场所份盏瓦升亩美英平]"
 )
 _NARROW = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F) if chr(code) != "，"}

@@ -28,6 +28,7 @@ _END = re.compile(
 )
 _LONG_SENTENCE = 1000
 """Longer text with no full stop is a log or a table, and each of its lines stands alone."""
+_PASSAGE = 2000
 _LONG_TEXT = 100_000
 _MAX_OCCURRENCES = 100
 _FIELD = re.compile(r"^[^\W\dA-Z]\w*: ")
@@ -81,6 +82,10 @@ class Source:
 
     def widen(self, quote: str) -> str | None:
         """The whole sentences that hold a quote, so that 支持 cannot be cut out of 不支持."""
+        is_short = len(self.text) + len(quote) < _PASSAGE
+        return _widened(self.text, quote) if is_short else self._widen(quote)
+
+    def _widen(self, quote: str) -> str | None:
         if not re.search(r"\w", wanted := fold(quote)):
             return None
         # A model often closes an excerpt with a full stop, or wraps it in quotation marks.
@@ -94,6 +99,12 @@ class Source:
             found.append(self.text[self.spans[first][0] : self.spans[last][1]].strip())
             at = max(at, starts[last] - 1 if last > first else starts[last + 1] - len(wanted))
         return found
+
+
+@lru_cache(maxsize=2048)
+def _widened(text: str, quote: str) -> str | None:
+    """A quote is checked again at every step that passes it on."""
+    return Source("", "", text)._widen(quote)
 
 
 def misfit(quote: str, wide: str) -> tuple[bool, bool, int]:

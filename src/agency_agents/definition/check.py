@@ -3,7 +3,7 @@
 import re
 from collections.abc import Collection, Iterator
 from graphlib import CycleError, TopologicalSorter
-from itertools import islice
+from itertools import islice, pairwise
 
 from agency_agents.definition import schemas, uses
 from agency_agents.definition.agency import PERSON, TIERS, Agency, Check, Decider, Place, Role, Step
@@ -187,22 +187,27 @@ def _check_problems(one: Check, functions: Collection[str]) -> Iterator[Problem]
 def _tool_problems(agency: Agency) -> Iterator[Problem]:
     for tool in agency.tools.values():
         yield from _known(tool.at, "fallback", tool.fallback, agency.tools, "tool")
-        arguments = schemas.properties_of(schemas.inline(tool.input_schema or {}))
+        schema = schemas.inline(tool.input_schema or {})
+        arguments = schemas.properties_of(schema)
+        is_known = arguments or schema.get("additionalProperties") is False
         for key, names in (("pinned", tool.pinned), ("accepts_outside", tool.accepts_outside)):
-            for name in names if arguments else ():
+            for name in names if is_known else ():
                 yield from _known(tool.at, key, name, arguments, "argument")
 
 
 def _order_problems(agency: Agency) -> Iterator[Problem]:
     graph = {name: set(uses.dependencies(agency, step).all) for name, step in agency.flow.items()}
+    position = {name: n for n, name in enumerate(agency.flow)}
     while True:
         try:
             order = list(TopologicalSorter(graph).static_order())
             break
         except CycleError as error:
             cycle = error.args[1]
-        graph[cycle[1]].discard(cycle[0])
+        # The likeliest mistake is a step that waits for one written after it.
+        later, reader = max(pairwise(cycle), key=lambda pair: position[pair[0]] - position[pair[1]])
+        graph[reader].discard(later)
         cause = f"these steps wait for each other: {' -> '.join(cycle)}"
         fix = "remove one of the reads; to go round again, use `repeat` or `review`"
-        yield agency.flow[cycle[1]].at.problem("reads", "cycle", cause, fix)
+        yield agency.flow[reader].at.problem("reads", "cycle", cause, fix)
     yield from outside_problems(agency, order)

@@ -59,7 +59,7 @@ def option_problems(agency: Agency, tool: Tool, options: dict[str, object]) -> I
 def _workbench(agency: Agency) -> dict[str, Schema]:
     shared = _at_start(agency)
     for name, step in agency.flow.items():
-        one = schemas.inline(task_schema(agency, step))
+        one = {} if "each" in step.at.unread else schemas.inline(task_schema(agency, step))
         shared[name] = {"type": "array", "items": one} if step.each else one
     return shared
 

@@ -51,13 +51,16 @@ def _environment() -> "Environment":
         globals={"null": None},
         # What is missing and what is null are the same thing here.
         tests={"none": lambda value: value is None, "defined": lambda value: value is not None},
-        filters={
-            "default": lambda value, other="", empty=False: (
-                other if value is None or (empty and not value) else value
-            ),
-            "length": lambda value: 0 if value is None else len(value),
-        },
+        filters={"default": _default, "length": _length},
     )
+
+
+def _default(value: Any, other: Any = "", also_if_empty: bool = False) -> Any:
+    return other if value is None or (also_if_empty and not value) else value
+
+
+def _length(value: Any) -> int:
+    return 0 if value is None else len(value)
 
 
 def _printed(value: Any) -> Any:

@@ -50,13 +50,16 @@ def read_input(path: Path) -> dict[str, Any]:
 
 
 def _typed_values(agency: Agency, given: dict[str, Any]) -> dict[str, Any]:
-    fields, values = schemas.properties_of(schemas.inline(agency.input)), {}
+    fields = schemas.properties_of(schemas.inline(agency.input))
+    values: dict[str, Any] = {}
     for name, value in given.items():
         if name not in fields:
             cause = f"'{agency.name}' has no input '{name}'"
             raise UsageError("bad-input", cause, suggest(name, fields, "inputs"))
         schema, kinds = fields[name], schemas.types_of(fields[name])
-        if not isinstance(value, str):
+        if isinstance(value, float) and value.is_integer() and schema.get("type") == "integer":
+            values[name] = int(value)
+        elif not isinstance(value, str):
             values[name] = value
         # An empty cell is no value, and above all not the current folder.
         elif value.strip() or (kinds == {"string"} and schema.get("format") != "folder"):

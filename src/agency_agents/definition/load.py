@@ -152,6 +152,9 @@ def _without_foreign_keys(head: Node, problems: list[Problem]) -> Node:
 
 
 def _split(text: str, file: str, problems: list[Problem]) -> tuple[Node, str]:
+    if not text.strip():
+        fix = "write the role's instructions in it"
+        raise DefinitionError([Problem(file, 1, "empty-role", "the file is empty", fix)])
     if match := _FRONT_MATTER.match(text):
         return parse(match[2], file, match[1].count("\n") + 2, problems), text[match.end() :]
     if text.lstrip().startswith("---"):
