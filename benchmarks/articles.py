@@ -39,10 +39,7 @@ def requests(corpora, out):
     for n, record in enumerate(records(corpora / "qa/hotpotqa.jsonl")[::15]):
         documents = [(title, "".join(sentences)) for title, sentences in record["context"]]
         subject = " and ".join(dict.fromkeys(title for title, _ in record["supporting_facts"]))
-        yield (
-            f"an article for curious readers about {subject}",
-            folder_of(out / f"en-{n}", documents),
-        )
+        yield (f"an article for curious readers about {subject}", folder_of(out / f"en-{n}", documents))
     chinese = records(corpora / "qa/cmrc2018.jsonl")
     documents = [(record["title"], record["context"]) for record in chinese]
     yield f"写一篇介绍{chinese[0]['title']}的科普文章，面向中学生", folder_of(out / "zh", documents)
@@ -59,10 +56,7 @@ def main(corpora, out, only):
         result = json.loads(subprocess.run(command, env=env, capture_output=True).stdout)
         why = result["reason"] or " ".join(question["text"] for question in result["questions"])
         seconds = time.perf_counter() - start
-        print(
-            f"{number:2} {result['run']} {result['status']:9} {seconds:4.0f} s  {request}  {why}",
-            flush=True,
-        )
+        print(f"{number:2} {result['run']} {result['status']:9} {seconds:4.0f} s  {request}  {why}", flush=True)
 
 
 if __name__ == "__main__":

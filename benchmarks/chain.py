@@ -31,11 +31,7 @@ def cpu_ms_per_step(command, scripts, url):
     env = NO_TELEMETRY | {"STAND_IN_URL": url, "OPENAI_BASE_URL": url, "PYTHONPATH": str(scripts)}
     with tempfile.TemporaryDirectory() as folder:
         subprocess.run(
-            [*command, "chain", str(CHAINS)],
-            cwd=folder,
-            env=env | {"HOME": folder},
-            check=True,
-            capture_output=True,
+            [*command, "chain", str(CHAINS)], cwd=folder, env=env | {"HOME": folder}, check=True, capture_output=True
         )
         result = json.loads(Path(folder, "result.json").read_text())
     return result["cpu_s"] * 1000 / CHAINS / STEPS
@@ -43,9 +39,7 @@ def cpu_ms_per_step(command, scripts, url):
 
 def help_ms():
     start = time.perf_counter()
-    subprocess.run(
-        [Path(sys.executable).with_name("agency"), "--help"], check=True, capture_output=True
-    )
+    subprocess.run([Path(sys.executable).with_name("agency"), "--help"], check=True, capture_output=True)
     return (time.perf_counter() - start) * 1000
 
 
@@ -53,9 +47,7 @@ def main(scripts, venvs, peers):
     commands = {OURS: [sys.executable, "-B", Path(__file__).resolve().with_name("chain_peer.py")]}
     commands |= {p: [venvs / p / "bin/python", "-B", scripts / f"peer_{p}.py"] for p in peers}
     samples = {name: [] for name in commands}
-    with subprocess.Popen(
-        [sys.executable, "-B", scripts / "server.py"], stdout=subprocess.PIPE
-    ) as server:
+    with subprocess.Popen([sys.executable, "-B", scripts / "server.py"], stdout=subprocess.PIPE) as server:
         try:
             url = f"http://127.0.0.1:{int(server.stdout.readline())}/v1"
             for name in [*commands] * ROUNDS:

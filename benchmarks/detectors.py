@@ -65,12 +65,9 @@ def right_calls(corpora):
         "trace queries, question only": list(typed_queries(traces, False)),
         "trace queries, history": list(typed_queries(traces, True)),
         "English questions": [searching(r["question"], supporting(r)) for r in english],
-        "Chinese questions": [
-            searching(qa["question"], r["context"]) for r in chinese for qa in r["qas"]
-        ],
+        "Chinese questions": [searching(qa["question"], r["context"]) for r in chinese for qa in r["qas"]],
         "Chinese task, English query": [
-            searching(e["question"], c["qas"][0]["question"])
-            for e, c in zip(english, chinese, strict=False)
+            searching(e["question"], c["qas"][0]["question"]) for e, c in zip(english, chinese, strict=False)
         ],
     }
 
@@ -102,9 +99,7 @@ def outputs(corpora):
     by_speaker = defaultdict(list)
     for trace in records(corpora / "traces/who_and_when.jsonl"):
         for message in trace["history"]:
-            by_speaker[trace["id"], message.get("name") or message["role"]].append(
-                message["content"]
-            )
+            by_speaker[trace["id"], message.get("name") or message["role"]].append(message["content"])
     paragraphs = [record["context"] for record in records(corpora / "qa/cmrc2018.jsonl")]
     return {
         "one agent's messages in a trace": [w for t in by_speaker.values() for w in windows(t)],

@@ -44,13 +44,7 @@ def write_agency(folder, case, mode):
         for f in case["function"]
     }
     output = {"text": {"type": "string", "maxLength": 60}}
-    role = {
-        "tools": list(tools),
-        "routing": mode,
-        "temperature": 0,
-        "output": output,
-        "limits": {"output_tokens": 400},
-    }
+    role = {"tools": list(tools), "routing": mode, "temperature": 0, "output": output, "limits": {"output_tokens": 400}}
     step = {"role": "assistant", "reads": ["input.request"], "on_failure": "fail"}
     agency = {"input": {"request": "string"}, "tools": tools, "flow": {"answer": step}}
     (folder / "roles").mkdir(parents=True, exist_ok=True)
@@ -64,15 +58,9 @@ def same(given, accepted):
     if isinstance(accepted, dict):
         return isinstance(given, dict) and arguments_match(given, accepted)
     if isinstance(accepted, list):
-        return (
-            isinstance(given, list)
-            and len(given) == len(accepted)
-            and all(map(same, given, accepted))
-        )
+        return isinstance(given, list) and len(given) == len(accepted) and all(map(same, given, accepted))
     if isinstance(accepted, str) and isinstance(given, str):
-        return re.sub(r"[ ,./\-_*^]", "", given.lower()) == re.sub(
-            r"[ ,./\-_*^]", "", accepted.lower()
-        )
+        return re.sub(r"[ ,./\-_*^]", "", given.lower()) == re.sub(r"[ ,./\-_*^]", "", accepted.lower())
     return given == accepted
 
 

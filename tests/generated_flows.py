@@ -78,21 +78,14 @@ class Flow:
             return step | {"tool": kind, "with": {"what": name + " {{ item }}" * ("each" in step)}}
         if rng.random() < (0.7 if editorial else 0.3):
             reopenable = [n for n in step["reads"] if "role" in self.steps[n]]
-            step["review"] = {
-                "by": "critic",
-                "revisions": rng.randint(0, 2),
-                "may_reopen": reopenable,
-            }
+            step["review"] = {"by": "critic", "revisions": rng.randint(0, 2), "may_reopen": reopenable}
         if rng.random() < 0.15:
             step["repeat"] = {"until": "output.go", "at_most": 2}
         return step | {"role": kind}
 
     def needs(self, name):
         step = self.steps[name]
-        return {
-            *step["reads"],
-            *(step[key].split(".")[0] for key in ("each", "when") if key in step),
-        }
+        return {*step["reads"], *(step[key].split(".")[0] for key in ("each", "when") if key in step)}
 
     @property
     def races(self):
@@ -230,17 +223,12 @@ class Trial:
                 ]
             )
         if role == "auditor":
-            return {
-                "reason": "",
-                "decision": rng.choice(["APPROVED"] * 3 + ["REJECTED", "PENDING"]),
-            }
+            return {"reason": "", "decision": rng.choice(["APPROVED"] * 3 + ["REJECTED", "PENDING"])}
         if role == "critic":
             return self._verdict(rng, self.flow.steps[re.match(r"s\d", request.key)[0]])
         if request.frame.tools and rng.random() < 0.6:
             names = [rng.choice(request.frame.tools).name for _ in range(rng.choice([1, 1, 3]))]
-            return tuple(
-                self._tool_call(rng, name, f"{request.key}#{n}") for n, name in enumerate(names)
-            )
+            return tuple(self._tool_call(rng, name, f"{request.key}#{n}") for n, name in enumerate(names))
         return self._output(rng, request)
 
     def _tool_call(self, rng, name, unique):
@@ -251,13 +239,7 @@ class Trial:
         if rng.random() < 0.45:
             return {"verdict": "pass", "score": 9, "changes": []}
         reopen = rng.choice([None, *step["review"]["may_reopen"] * 3])
-        change = {
-            "where": "text",
-            "kind": "style",
-            "fix": "more",
-            "priority": "low",
-            "reopen": reopen,
-        }
+        change = {"where": "text", "kind": "style", "fix": "more", "priority": "low", "reopen": reopen}
         return {"verdict": "revise", "score": 3, "changes": [change]}
 
     def _output(self, rng, request):

@@ -15,9 +15,7 @@ from aiohttp import web
 from agency_agents import DefinitionError, Runner
 
 CORPORA = Path(__file__).resolve().parents[2] / "shared" / "corpora"
-needs_corpora = pytest.mark.skipif(
-    not CORPORA.is_dir(), reason="the corpora are not beside this checkout"
-)
+needs_corpora = pytest.mark.skipif(not CORPORA.is_dir(), reason="the corpora are not beside this checkout")
 AGENCY = [sys.executable, "-m", "agency_agents"]
 
 
@@ -56,9 +54,7 @@ class Team:
 
     def answer(self, result, choice, value=None, model=None):
         """Answers the run's first open question."""
-        return self.using(
-            lambda runner: runner.answer(result.questions[0].id, choice, value), model
-        )
+        return self.using(lambda runner: runner.answer(result.questions[0].id, choice, value), model)
 
     def problems(self, model=None):
         """Every problem that `check` reports, warnings included."""
@@ -72,12 +68,7 @@ def cli(*arguments, timeout=60, **options):
     """Runs the command in a new process. With --json, `.json` is what it printed."""
     command = [*AGENCY, *map(str, arguments)]
     done = subprocess.run(
-        command,
-        capture_output=True,
-        encoding="utf-8",
-        timeout=timeout,
-        stdin=subprocess.DEVNULL,
-        **options,
+        command, capture_output=True, encoding="utf-8", timeout=timeout, stdin=subprocess.DEVNULL, **options
     )
     done.json = json.loads(done.stdout) if "--json" in command and done.stdout else None
     return done

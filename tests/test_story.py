@@ -31,21 +31,13 @@ def test_a_request_becomes_a_reviewed_cited_and_published_article(team):
             return f"posted {title}"
         ''',
         strategist="---\noutput: {gaps: [string]}\n---\nPlan.",
-        researcher="---\ntools: [library]\n"
-        "output: {facts: [{quote: quote, source: source}]}\n---\nFind.",
-        writer="---\noutput: {title: string, paragraphs: [{text: string, quote: quote}]}\n"
-        "---\nWrite.",
+        researcher="---\ntools: [library]\noutput: {facts: [{quote: quote, source: source}]}\n---\nFind.",
+        writer="---\noutput: {title: string, paragraphs: [{text: string, quote: quote}]}\n---\nWrite.",
         reviewer="Review.",
     )
     agency.write("knowledge/lamps.md", LAMPS)
     agency.write("knowledge/locks.md", LOCKS)
-    change = {
-        "where": "paragraphs[1]",
-        "kind": "missing",
-        "fix": "locks",
-        "priority": "high",
-        "reopen": "facts",
-    }
+    change = {"where": "paragraphs[1]", "kind": "missing", "fix": "locks", "priority": "high", "reopen": "facts"}
     model = Script(
         strategist=[{"gaps": ["lamps"]}],
         researcher=[
@@ -70,11 +62,7 @@ def test_a_request_becomes_a_reviewed_cited_and_published_article(team):
     assert "the figure '50%' is not in the cited source" in model.prompts("writer")[1]
 
     result = agency.answer(waiting, "approve", model=model)
-    assert (result.status, result.output["link"], model.unused()) == (
-        "succeeded",
-        "posted Home",
-        {},
-    )
+    assert (result.status, result.output["link"], model.unused()) == ("succeeded", "posted Home", {})
     shown = cli("show", result.run).stdout
     assert "Save 30%. [1]\n\nNine months a battery. [2]" in shown
     assert "2. locks.md, locks: “A door lock's battery lasts 9 months.”" in shown

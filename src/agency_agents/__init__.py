@@ -10,16 +10,7 @@ if TYPE_CHECKING:
     from agency_agents.runtime.runner import Runner
     from agency_agents.views.result import Result
 
-__all__ = [
-    "AgencyError",
-    "Call",
-    "CallError",
-    "DefinitionError",
-    "Result",
-    "Runner",
-    "Script",
-    "tool",
-]
+__all__ = ["AgencyError", "Call", "CallError", "DefinitionError", "Result", "Runner", "Script", "tool"]
 
 # Imported on first use, so that `agency --help` does not load the runtime.
 _MODULES = ("errors", "definition.code", "models.script", "views.result", "runtime.runner")

@@ -118,16 +118,9 @@ def in_english(n):
         "fifteen sixteen seventeen eighteen nineteen twenty thirty forty fifty sixty seventy "
         "eighty ninety"
     )
-    for size, name in (
-        (10**9, "billion"),
-        (10**6, "million"),
-        (1000, "thousand"),
-        (100, "hundred"),
-    ):
+    for size, name in ((10**9, "billion"), (10**6, "million"), (1000, "thousand"), (100, "hundred")):
         if n >= size:
-            return f"{in_english(n // size)} {name}" + (
-                f" {in_english(n % size)}" if n % size else ""
-            )
+            return f"{in_english(n // size)} {name}" + (f" {in_english(n % size)}" if n % size else "")
     words = small.split()
     return words[n] if n < 20 else words[18 + n // 10] + f"-{words[n % 10]}" * bool(n % 10)
 
@@ -140,14 +133,7 @@ def test_a_number_has_one_value_however_it_is_written(n):
         assert [figure for _, figure in figures(f"共 {form}个")] == [Figure(Decimal(n))], form
 
 
-PIECES = [
-    *"0159.,，%-/ 一二三两十百千万亿成点半月年个到零多k\n",
-    "百分之",
-    "one ",
-    "hundred ",
-    "a ",
-    "to ",
-]
+PIECES = [*"0159.,，%-/ 一二三两十百千万亿成点半月年个到零多k\n", "百分之", "one ", "hundred ", "a ", "to "]
 
 
 @seeded

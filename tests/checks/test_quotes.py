@@ -38,9 +38,7 @@ def test_a_quote_is_widened_to_whole_sentences(text, quote, wide):
 
 @settings(derandomize=True, database=None, deadline=None, max_examples=400)
 @given(
-    st.lists(
-        st.sampled_from(["Ab", "ab", "c", "不", "行", ". ", "。", " ", "\n", "*", "!"]), max_size=16
-    ),
+    st.lists(st.sampled_from(["Ab", "ab", "c", "不", "行", ". ", "。", " ", "\n", "*", "!"]), max_size=16),
     st.integers(0, 20),
     st.integers(1, 12),
 )
@@ -66,9 +64,7 @@ def test_english_sentences_end_where_the_data_set_says():
     assert wrong < 0.02 * cuts and cuts - wrong > 0.96 * labelled
 
 
-@pytest.mark.parametrize(
-    "unit", ["Lamp {} dims. ", "第{}盏灯很亮。", "log {}\n", ".", "\n ", "1,", "一"]
-)
+@pytest.mark.parametrize("unit", ["Lamp {} dims. ", "第{}盏灯很亮。", "log {}\n", ".", "\n ", "1,", "一"])
 def test_a_large_source_takes_linear_time(unit):
     def seconds(size):
         text = "".join(unit.format(n) for n in range(size // len(unit))) + "\n\nIt has 7.5 W."

@@ -52,11 +52,7 @@ def batch(agency, name, text, *options):
 
 def calls():
     path = Path("calls")
-    return (
-        [line.split(" ", 1) for line in path.read_text("utf-8").splitlines()]
-        if path.exists()
-        else []
-    )
+    return [line.split(" ", 1) for line in path.read_text("utf-8").splitlines()] if path.exists() else []
 
 
 def sheet(name):
@@ -111,9 +107,7 @@ def test_text_cannot_become_a_formula(agency):
 
 
 def test_bad_rows_are_reported_by_line_before_anything_runs(agency):
-    done = batch(
-        agency, "in.csv", 'text,n\n"two\nlines",1\nok,many\n,2\na,1,extra\n"open,1\n', "--json"
-    )
+    done = batch(agency, "in.csv", 'text,n\n"two\nlines",1\nok,many\n,2\na,1,extra\n"open,1\n', "--json")
     assert (done.returncode, calls()) == (2, [])
     assert [problem["line"] for problem in done.json["problems"]] == [4, 5, 6, 7]
 
@@ -148,9 +142,7 @@ def test_what_a_spreadsheet_writes_is_read_back(agency):
     for seed in range(100):
         random = Random(seed)
         texts = ["a" + "".join(random.choices('灯,;\t"\n x\u2028', k=8)) + "z" for _ in range(3)]
-        with Path("in.csv").open(
-            "w", encoding=random.choice(["utf-8", "utf-8-sig"]), newline=""
-        ) as f:
+        with Path("in.csv").open("w", encoding=random.choice(["utf-8", "utf-8-sig"]), newline="") as f:
             writer = csv.writer(f, delimiter=random.choice(",;\t"))
             writer.writerows([["Text", "n", ""], [], *([text, "", ""] for text in texts)])
         assert list(read_rows(Path("in.csv"), loaded, {}).values()) == [{"text": t} for t in texts]

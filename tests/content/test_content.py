@@ -137,9 +137,7 @@ def test_once_configured_it_uses_the_web_and_a_database_and_publishes_after_appr
             posts.append((request.headers["Authorization"], await request.json()))
             return web.json_response({"id": 7})
         text = "Meters show that standby power is 9% of a home's electricity. " + WORDS * 4
-        return web.Response(
-            text=f"<html><body><article><p>{text}</p></article>", content_type="text/html"
-        )
+        return web.Response(text=f"<html><body><article><p>{text}</p></article>", content_type="text/html")
 
     def researches_widely(request):
         if gap_of(request) == "thermostat energy":
@@ -153,9 +151,7 @@ def test_once_configured_it_uses_the_web_and_a_database_and_publishes_after_appr
         return researcher(request)
 
     post = {"title": "Plan before you plaster", "body": WORDS}
-    model = script(
-        researcher=researches_widely, operator=[Call("publish", post), plan("standby power")]
-    )
+    model = script(researcher=researches_widely, operator=[Call("publish", post), plan("standby power")])
     monkeypatch.setenv("PUBLISH_TOKEN", "a-long-token")
     with serving(site) as url:
         folder = configured_copy(url)
@@ -178,16 +174,11 @@ def configured_copy(url):
         path.write_text(change(path.read_text("utf-8")), "utf-8")
 
     edit("agency.yaml", lambda text: re.sub(r"(?m)^  # (?=\w+:|  )", "  ", text))
-    edit(
-        "agency.yaml",
-        lambda text: text.replace("https://example.com", url).replace("example.com", "127.0.0.1"),
-    )
+    edit("agency.yaml", lambda text: text.replace("https://example.com", url).replace("example.com", "127.0.0.1"))
     edit("roles/researcher.md", lambda text: text.replace("[library]", "[library, web, numbers]"))
     edit("roles/operator.md", lambda text: text.replace("[convert]", "[convert, publish]"))
     with closing(sqlite3.connect("mine/numbers.db")) as db:
-        db.executescript(
-            "CREATE TABLE privacy AS SELECT 'Cameras worry 3 in 10 guests.' AS finding"
-        )
+        db.executescript("CREATE TABLE privacy AS SELECT 'Cameras worry 3 in 10 guests.' AS finding")
     return "mine"
 
 

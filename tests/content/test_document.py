@@ -21,9 +21,7 @@ def printed(team, value):
 
 def test_titles_lists_and_tables_take_their_usual_form(team):
     rows = [{"plan": "A|B", "price": 5}, {"plan": "专业版", "price": 9}]
-    page = printed(
-        team, {"title": "Prices", "body": "Two plans.", "tags": ["a", "b"], "all_plans": rows}
-    )
+    page = printed(team, {"title": "Prices", "body": "Two plans.", "tags": ["a", "b"], "all_plans": rows})
     assert (
         "# Prices\n\nTwo plans.\n\n**Tags:** a, b\n\n## All plans\n\n"
         "| Plan | Price |\n| --- | --- |\n| A\\|B | 5 |\n| 专业版 | 9 |\n"

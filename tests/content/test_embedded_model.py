@@ -4,10 +4,7 @@ import pytest
 from support import cli
 
 MODEL = "local:HuggingFaceTB/SmolLM2-360M-Instruct"
-NOTES = (
-    "The harbour library stays open until 10 at night. "
-    "Weekly visits to the library rose by 38% after the change."
-)
+NOTES = "The harbour library stays open until 10 at night. Weekly visits to the library rose by 38% after the change."
 
 
 @pytest.mark.real_model

@@ -27,11 +27,7 @@ def sources(agency, *queries):
 
 
 def test_a_hit_has_its_text_and_its_file(library):
-    hit = {
-        "source": "refunds.md",
-        "title": "Refunds",
-        "text": "We refunded every order within 14 days.",
-    }
+    hit = {"source": "refunds.md", "title": "Refunds", "text": "We refunded every order within 14 days."}
     assert library.run({"queries": ["How do refunds work?"]}).output == [[hit]]
 
 
@@ -73,6 +69,4 @@ def test_chinese_questions_find_their_paragraph(team):
 
     found = sources(agency, *(question for question, _ in asked))
 
-    assert sum(right in hits for (_, right), hits in zip(asked, found, strict=True)) >= 0.95 * len(
-        asked
-    )
+    assert sum(right in hits for (_, right), hits in zip(asked, found, strict=True)) >= 0.95 * len(asked)

@@ -57,9 +57,7 @@ def test_every_path_is_found_and_nothing_else():
     assert found == ("a.b[0].c", "d.e", "f.g")
 
 
-PIECES = (
-    "a a.items a.tags skipped . ( ) [ ] | length clear pop() append(1) 0 'x' + * / in not == null"
-)
+PIECES = "a a.items a.tags skipped . ( ) [ ] | length clear pop() append(1) 0 'x' + * / in not == null"
 
 
 @settings(derandomize=True, database=None, deadline=None, max_examples=400)
@@ -74,13 +72,7 @@ def test_an_expression_changes_nothing_and_fails_only_in_words(pieces):
 
 
 def test_durations_and_rates():
-    assert list(map(duration, (90, "30s", "5 minutes", "1h30m", "250ms"))) == [
-        90,
-        30,
-        300,
-        5400,
-        0.25,
-    ]
+    assert list(map(duration, (90, "30s", "5 minutes", "1h30m", "250ms"))) == [90, 30, 300, 5400, 0.25]
     assert (rate("5/minute"), rate("10/30s")) == ((5, 60), (10, 30))
     for wrong in ("", "0", "-5s", "5 months", "1:30", True):
         with pytest.raises(ValueError, match="not a duration"):

@@ -91,9 +91,7 @@ def with_one_value_replaced(text, n, odd):
             return odd
         if isinstance(value, dict):
             return "{" + ", ".join(f"{key}: {written(v)}" for key, v in value.items()) + "}"
-        return (
-            f"[{', '.join(map(written, value))}]" if isinstance(value, list) else json.dumps(value)
-        )
+        return f"[{', '.join(map(written, value))}]" if isinstance(value, list) else json.dumps(value)
 
     return written(parse(text, "").value)
 
@@ -121,11 +119,7 @@ def test_no_value_in_a_role_gives_a_traceback(team, n, odd):
 
 
 @fuzzing(80)
-@given(
-    st.integers(0, len(FULL)),
-    st.integers(0, 9),
-    st.text("{}[]:,-?&*!|>'\"%@#\\\n\t .a：", max_size=4),
-)
+@given(st.integers(0, len(FULL)), st.integers(0, 9), st.text("{}[]:,-?&*!|>'\"%@#\\\n\t .a：", max_size=4))
 def test_no_slip_of_the_hand_gives_a_traceback(team, at, cut, typed):
     assert_all_placed(team(FULL[:at] + typed + FULL[at + cut :], **FILES))
 
@@ -213,10 +207,7 @@ def test_shared_personas_load_unless_they_name_a_foreign_tool_or_model(team):
     ("text", "code"),
     [
         ("#" * 1_000_001, "too-large"),
-        (
-            "a0: &a0 x\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for n in range(40)),
-            "too-large",
-        ),
+        ("a0: &a0 x\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for n in range(40)), "too-large"),
         (f"a: &a {'x' * 20_000}\nb: [{'*a, ' * 1000}]", "too-large"),
         ("a: &a [*a]", "too-deep"),
         ("a: " + "[" * 60 + "]" * 60, "too-deep"),
@@ -230,10 +221,7 @@ def test_a_file_past_a_limit_is_refused(team, text, code):
 
 def chain(steps, read):
     lines = (f"  s{n}: {{role: w, reads: [{read(n)}]}}" for n in range(1, steps))
-    return (
-        "tools: {library: {use: knowledge.search, path: roles}}\nflow:\n  s0: {role: w}\n"
-        + "\n".join(lines)
-    )
+    return "tools: {library: {use: knowledge.search, path: roles}}\nflow:\n  s0: {role: w}\n" + "\n".join(lines)
 
 
 def test_checking_takes_linear_time(team):

@@ -22,10 +22,7 @@ SEEDED = settings(derandomize=True, deadline=None, database=None, max_examples=1
 
 def assert_closed(schema, keywords, all_required):
     """The rules of a provider's decoder, as its documentation gives them."""
-    assert schema.keys() <= keywords | {"additionalProperties"} and schema.keys() & {
-        "type",
-        "anyOf",
-    }
+    assert schema.keys() <= keywords | {"additionalProperties"} and schema.keys() & {"type", "anyOf"}
     if "object" in schema.get("type", ""):
         assert schema["additionalProperties"] is False
         assert not all_required or set(schema["required"]) == schema["properties"].keys()
@@ -105,9 +102,7 @@ def test_an_open_subset_takes_every_valid_instance():
         contract = Contract(record["schema"])
         check = jsonschema_rs.validator_for(subset(contract.envelope, OPENAI - STRUCTURE))
         for value in record["valid"]:
-            reply = {"_status": "done", "_note": ""} | (
-                {"value": value} if contract.wrapped else value
-            )
+            reply = {"_status": "done", "_note": ""} | ({"value": value} if contract.wrapped else value)
             assert check.is_valid(reply), record["id"]
             assert contract.read(json.dumps(reply)).value == value
 
@@ -132,12 +127,9 @@ SCHEMAS = st.recursive(
         st.lists(
             st.tuples(st.just("properties"), st.dictionaries(NAMES, inner, max_size=2))
             | st.tuples(st.just("patternProperties"), st.fixed_dictionaries({"^a": inner}))
+            | st.tuples(st.sampled_from(["items", "not", "additionalProperties"]), inner | st.booleans())
             | st.tuples(
-                st.sampled_from(["items", "not", "additionalProperties"]), inner | st.booleans()
-            )
-            | st.tuples(
-                st.sampled_from(["anyOf", "oneOf", "allOf", "prefixItems"]),
-                st.lists(inner, min_size=1, max_size=2),
+                st.sampled_from(["anyOf", "oneOf", "allOf", "prefixItems"]), st.lists(inner, min_size=1, max_size=2)
             ),
             max_size=3,
         ),
@@ -186,9 +178,7 @@ def test_a_cut_rule_and_an_evidence_mark_become_words():
 def test_a_rule_that_the_provider_lacks_is_still_enforced(team):
     output = "output: {tags: {type: array, items: string, uniqueItems: true}}"
     with stand_in(chat('{"tags": ["a", "a"]}'), chat('{"tags": ["a"]}')) as server:
-        assert writer(team, "openai:m", server.url, output=output).run("a").output == {
-            "tags": ["a"]
-        }
+        assert writer(team, "openai:m", server.url, output=output).run("a").output == {"tags": ["a"]}
     assert "non-unique" in server.bodies[1]["messages"][-1]["content"]
 
 

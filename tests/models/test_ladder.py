@@ -77,12 +77,7 @@ def test_a_rejected_parameter_is_dropped_or_renamed(team):
     heat = error(400, "Unsupported value: 'temperature' does not support 0 with this model.")
     with stand_in(cap, heat, chat(DONE)) as server:
         assert writer(team, "openai:m", server.url, "temperature: 0").run("a").status == "succeeded"
-    assert server.bodies[2].keys() == {
-        "model",
-        "messages",
-        "max_completion_tokens",
-        "response_format",
-    }
+    assert server.bodies[2].keys() == {"model", "messages", "max_completion_tokens", "response_format"}
 
 
 def test_claude_steps_down_from_a_grammar_that_is_too_large(team):

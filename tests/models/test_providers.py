@@ -6,19 +6,7 @@ import subprocess
 import sys
 
 import pytest
-from stand_ins import (
-    COMPATIBLE,
-    LOOK,
-    PROVIDERS,
-    chat,
-    claude,
-    error,
-    offered,
-    ollama,
-    says,
-    stand_in,
-    writer,
-)
+from stand_ins import COMPATIBLE, LOOK, PROVIDERS, chat, claude, error, offered, ollama, says, stand_in, writer
 from support import CORPORA, needs_corpora
 
 from agency_agents.definition.agency import ModelSpec
@@ -160,10 +148,7 @@ def test_ollama_gets_its_thinking_back(team):
     assert (sent["content"], sent["thinking"]) == ("<think>a</think>", "b")
 
 
-THOUGHTS = [
-    {"type": "thinking", "thinking": "", "signature": "c2ln"},
-    {"type": "redacted_thinking", "data": "ZGF0YQ"},
-]
+THOUGHTS = [{"type": "thinking", "thinking": "", "signature": "c2ln"}, {"type": "redacted_thinking", "data": "ZGF0YQ"}]
 
 
 def test_claude_gets_its_thinking_blocks_back_unless_it_calls_them_stale(team):
@@ -233,12 +218,7 @@ def used(**usage):
             (100, 20, 80, 15),
             20 + 8 + 40,
         ),
-        (
-            "gemini",
-            used(prompt_tokens=20, completion_tokens=424, total_tokens=1016),
-            (20, 996, 0, 572),
-            20 + 1992,
-        ),
+        ("gemini", used(prompt_tokens=20, completion_tokens=424, total_tokens=1016), (20, 996, 0, 572), 20 + 1992),
         (
             "deepseek",
             used(prompt_tokens=100, completion_tokens=20, prompt_cache_hit_tokens=60),
@@ -289,9 +269,7 @@ def test_prices_are_looked_up_and_own_servers_are_free():
     assert price_of("openai:gpt-4o-mini") == price_of("openai:gpt-4o-mini", here) == (0.15, 0.6)
     for use in ("anthropic:claude-haiku-4-5", "vertex:gemini-2.5-pro", "gemini:gemini-2.5-pro"):
         assert min(price_of(use)) > 0
-    assert price_of("openai:deepseek-chat", "https://api.deepseek.com") == price_of(
-        "deepseek:deepseek-chat"
-    )
+    assert price_of("openai:deepseek-chat", "https://api.deepseek.com") == price_of("deepseek:deepseek-chat")
     assert {price_of(f"{own}:gpt-4o") for own in ("ollama", "vllm", "llamacpp")} == {(0, 0)}
     assert price_of("openai:our-own", here) is price_of("ollama:gpt-oss:120b-cloud") is None
 

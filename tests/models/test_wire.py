@@ -136,10 +136,7 @@ def test_a_run_says_why_it_got_no_answer(team, provider, reply, code, words):
 
 @pytest.mark.parametrize(
     ("provider", "reply", "header", "value"),
-    [
-        ("openai", chat(DONE), "Authorization", f"Bearer {KEY}"),
-        ("anthropic", claude(DONE), "x-api-key", KEY),
-    ],
+    [("openai", chat(DONE), "Authorization", f"Bearer {KEY}"), ("anthropic", claude(DONE), "x-api-key", KEY)],
 )
 def test_a_key_goes_only_where_the_user_sent_it(team, monkeypatch, provider, reply, header, value):
     variable = f"{provider.upper()}_API_KEY"

@@ -81,11 +81,7 @@ def test_working_time_runs_out_but_waiting_for_a_person_is_free(team):
 @pytest.mark.parametrize(
     ("front", "reply", "said"),
     [
-        (
-            "limits: {time: 0.1}",
-            lambda request: asyncio.sleep(30),
-            "limits.time at roles/clerk.md:2",
-        ),
+        ("limits: {time: 0.1}", lambda request: asyncio.sleep(30), "limits.time at roles/clerk.md:2"),
         ("limits: {tokens: 20}", "Done.", "limits.tokens at roles/clerk.md:2"),
         ("expected_tokens: 5", "Done.", "of 20 tokens"),
         ("output: {n: integer}", {"n": "many"}, "two replies in a row broke the contract"),
@@ -131,9 +127,7 @@ def test_the_next_model_in_the_chain_takes_over_and_the_result_says_so(team):
         return web.json_response({"choices": [{"message": message, "finish_reason": "stop"}]})
 
     with serving(serve) as url:
-        chain = ", ".join(
-            f"{{use: 'openai:{name}', base_url: '{url}'}}" for name in ("bad", "good")
-        )
+        chain = ", ".join(f"{{use: 'openai:{name}', base_url: '{url}'}}" for name in ("bad", "good"))
         clerk = "---\noutput: {n: integer}\n---\nCount."
         result = team(f"models: {{default: [{chain}]}}\n{ONE}", clerk=clerk).run()
     assert (result.output, result.usage.model_calls) == ({"n": 1}, 3)
@@ -158,9 +152,7 @@ def down(n: int) -> str:
 def test_a_tool_is_retried_three_times_and_the_result_names_its_fallback(team):
     result = team("flow: {got: {tool: main}}", tools=FLAKY).run()
     assert (result.output, result.usage.tool_calls) == ("from the mirror", 5)
-    assert result.caveats == [
-        "got: tool 'main' failed: ConnectionError: refused; used 'mirror' instead"
-    ]
+    assert result.caveats == ["got: tool 'main' failed: ConnectionError: refused; used 'mirror' instead"]
 
 
 def test_a_role_is_told_of_a_tool_that_stays_down_and_so_is_the_reader(team):
@@ -175,8 +167,7 @@ def bound(agency, model):
 
 def test_the_bound_is_what_the_worst_model_reaches(team):
     agency = team(
-        "input: {words: {type: array, maxItems: 2}}\n"
-        "flow: {said: {role: parrot, each: input.words, on_failure: skip}}",
+        "input: {words: {type: array, maxItems: 2}}\nflow: {said: {role: parrot, each: input.words, on_failure: skip}}",
         tools=FLAKY,
         parrot="---\ntools: [down]\nrouting: one-stage\nlimits: {turns: 3, tool_calls: 2}\n---\n",
     )

@@ -99,9 +99,7 @@ def test_a_rejected_write_is_skipped_and_a_deadline_never_approves(team):
 
 def test_the_inbox_lists_every_open_approval(team):
     agency = team(
-        "input: {to: [string]}\n"
-        "flow: {paid: {tool: pay, each: input.to, with: {to: '{{ item }}'}}}",
-        tools=TOOLS,
+        "input: {to: [string]}\nflow: {paid: {tool: pay, each: input.to, with: {to: '{{ item }}'}}}", tools=TOOLS
     )
     waiting = agency.run({"to": ["ann", "bob", "cy"]})
     assert kinds(waiting) == ["approval"] * 3
@@ -125,9 +123,7 @@ def test_a_tool_approves_rejects_or_passes_it_to_a_person(team, to, status, said
 
 
 def test_after_a_persons_edit_the_others_decide_again(team):
-    agency = team(
-        "flow: {paid: {tool: pay, with: {to: ann}, approval: [compliance, person]}}", tools=TOOLS
-    )
+    agency = team("flow: {paid: {tool: pay, with: {to: ann}, approval: [compliance, person]}}", tools=TOOLS)
     assert "compliance rejected" in agency.answer(agency.run(), "approve", {"to": "bob"}).reason
     assert not log()
 
@@ -171,18 +167,14 @@ def test_repeating_a_write_asks_first(team):
 
 def test_a_request_that_differs_on_a_second_pass_starts_afresh_and_keeps_its_writes(team):
     agency = team(
-        "tools: {pay: {use: pay, trusted: true}}\n"
-        "flow: {paid: {role: clerk, approval: none, review: person}}",
+        "tools: {pay: {use: pay, trusted: true}}\nflow: {paid: {role: clerk, approval: none, review: person}}",
         tools=TOOLS,
         clerk="---\ntools: [pay]\n---\nPay ann.",
     )
     model = Script(clerk=[Call("pay", {"to": "ann"}), "Paid."] * 2)
     waiting = agency.run(model=model)
     model.one_stage_tools = 0  # as an upgrade might, this changes what is sent
-    assert (kinds(agency.answer(waiting, "accept", model=model)), log()) == (
-        ["repeat"],
-        ["pay ann 1"],
-    )
+    assert (kinds(agency.answer(waiting, "accept", model=model)), log()) == (["repeat"], ["pay ann 1"])
 
 
 VERIFIED = """
@@ -284,10 +276,7 @@ def test_a_tool_that_may_be_requested_is_held_only_once_granted(team):
     waiting = agency.run(model=model)
     assert "an invoice is due" in waiting.questions[0].text and not log()
     assert "Refused: 'pay' is not one of your tools" in model.prompts("clerk")[1]
-    assert (agency.answer(waiting, "approve", model=model).status, log()) == (
-        "succeeded",
-        ["pay ann 1"],
-    )
+    assert (agency.answer(waiting, "approve", model=model).status, log()) == ("succeeded", ["pay ann 1"])
 
 
 def test_a_grant_lapses_across_a_restart(team):
@@ -309,7 +298,5 @@ def test_once_a_role_has_read_outside_text_a_person_decides_on_its_free_text(tea
         boss="Decide.",
     )
     # The first write's own result is the outside text, which no static check can rule out.
-    model = Script(
-        clerk=[Call("pay", {"to": "ann"}), Call("pay", {"to": "bob"})], boss=[APPROVED] * 2
-    )
+    model = Script(clerk=[Call("pay", {"to": "ann"}), Call("pay", {"to": "bob"})], boss=[APPROVED] * 2)
     assert (kinds(agency.run(model=model)), log()) == (["approval"], ["pay ann 1"])

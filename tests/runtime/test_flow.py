@@ -34,9 +34,7 @@ def test_what_is_ready_runs_in_parallel_and_a_list_keeps_its_order(team):
         return request.messages[0].text
 
     result = agency.run({"words": ["一", "two", "three"]}, Script(parrot=last_first))
-    assert [one["text"] for one in result.output] == [
-        f"<item>{word}</item>" for word in ("一", "two", "three")
-    ]
+    assert [one["text"] for one in result.output] == [f"<item>{word}</item>" for word in ("一", "two", "three")]
 
 
 def test_a_role_sees_what_it_reads_and_not_what_its_condition_uses(team):
@@ -84,9 +82,7 @@ def test_a_skipped_item_is_null_and_is_not_handed_to_the_next_each(team):
     )
     result = agency.run({"values": ["a", "bad", "c"]})
     assert result.output == ["<a>", None, "<c>"]
-    assert result.caveats == [
-        "first[1]: skipped after it failed: tool 'echo' failed: ValueError: no good"
-    ]
+    assert result.caveats == ["first[1]: skipped after it failed: tool 'echo' failed: ValueError: no good"]
     assert agency.run({"values": []}).output == []
 
 
@@ -116,9 +112,7 @@ def test_repeat_sees_its_last_output_and_a_person_may_accept_the_last_round(team
 
 
 def test_a_persons_answer_is_held_to_the_steps_checks(team):
-    agency = team(
-        "flow: {seats: {ask: 'How many?', output: {n: integer}, checks: [{assert: output.n < 9}]}}"
-    )
+    agency = team("flow: {seats: {ask: 'How many?', output: {n: integer}, checks: [{assert: output.n < 9}]}}")
     again = agency.answer(agency.run(), "answer", "12")
     assert "Your answer was not taken" in again.questions[0].text
     assert agency.answer(again, "answer", "4").output == {"n": 4}
@@ -141,10 +135,7 @@ def test_a_deadline_gives_its_default(team, deadline, status, output):
 
 
 def test_one_pause_holds_every_task_of_a_step_and_a_note_reaches_them(team):
-    agency = team(
-        "input: {words: [string]}\nflow: {said: {role: parrot, each: input.words}}",
-        parrot="Repeat.",
-    )
+    agency = team("input: {words: [string]}\nflow: {said: {role: parrot, each: input.words}}", parrot="Repeat.")
     model = Script(parrot=["a", "b"])
     waiting = agency.run({"words": ["a", "b"]}, model, pause_before=["said"])
     assert (len(waiting.questions), model.requests) == (1, [])

@@ -193,15 +193,10 @@ def test_a_full_disk_ends_the_process_clearly_and_loses_nothing_recorded(team):
     import resource
 
     steps = "".join(
-        f"  s{n}: {{tool: bulk, with: {{name: '{n}'}}, after: [{f's{n - 1}' * bool(n)}]}}\n"
-        for n in range(8)
+        f"  s{n}: {{tool: bulk, with: {{name: '{n}'}}, after: [{f's{n - 1}' * bool(n)}]}}\n" for n in range(8)
     )
     agency = team(f"flow:\n{steps}output: s7 | length", tools=TOOLS)
-    full = cli(
-        "run",
-        agency.folder,
-        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (700_000, 700_000)),
-    )
+    full = cli("run", agency.folder, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (700_000, 700_000)))
     assert full.returncode == 1 and "free some disk space" in full.stderr
     assert "Traceback" not in full.stderr
     before = log()

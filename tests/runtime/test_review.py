@@ -14,19 +14,14 @@ def revise(where="body", reopen=None):
 
 def test_the_author_may_change_only_the_listed_places(team):
     agency = team("flow: {draft: {role: writer, review: editor}}", writer=WRITER, editor="Edit.")
-    model = Script(
-        writer=[DRAFT, {"title": "Sneaky", "body": "More."}, {"body": "More."}],
-        editor=[revise(), PASS],
-    )
+    model = Script(writer=[DRAFT, {"title": "Sneaky", "body": "More."}, {"body": "More."}], editor=[revise(), PASS])
     assert agency.run(model=model).output == {"title": "Lamps", "body": "More."}
     assert "title: you may not change this" in model.prompts("writer")[2]
 
 
 def test_a_third_rejection_goes_to_a_person_whose_edit_is_still_checked(team):
     agency = team(
-        "flow: {draft: {role: writer, review: editor, checks: [{forbids: [cheap]}]}}",
-        writer=WRITER,
-        editor="Edit.",
+        "flow: {draft: {role: writer, review: editor, checks: [{forbids: [cheap]}]}}", writer=WRITER, editor="Edit."
     )
     model = Script(writer=[DRAFT, {"body": "Two."}, {"body": "Three."}], editor=[revise()] * 3)
     waiting = agency.run(model=model)

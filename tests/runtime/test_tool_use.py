@@ -142,9 +142,7 @@ def test_a_large_result_is_previewed_and_can_be_searched_and_paged(team):
     def read(**arguments):
         return Call("read_result", {"id": "result-1", **arguments})
 
-    model = Script(
-        clerk=[Call("manual"), read(find="RESET code"), read(page=11), read(page=99), "Ok."]
-    )
+    model = Script(clerk=[Call("manual"), read(find="RESET code"), read(page=11), read(page=99), "Ok."])
     shop(team, "tools: [manual]").run(model=model)
     preview, found, page, beyond = told(model)
     assert len(preview) < 2300 and "preview of 68,524 characters" in preview
@@ -177,19 +175,15 @@ def test_a_run_that_halts_does_not_sit_out_a_rate_limit(team):
         clerk="Report.",
     )
     result = agency.using(
-        lambda runner: asyncio.wait_for(runner.run(agency.folder, {"skus": ["a", "b"]}), 20),
-        Script(),
+        lambda runner: asyncio.wait_for(runner.run(agency.folder, {"skus": ["a", "b"]}), 20), Script()
     )
     assert (result.status, result.partial) == ("failed", {"all": ["any call 1", None]})
 
 
 @pytest.mark.parametrize(
-    ("variable", "tools"),
-    [("SHOP_PASS", "{leak: {use: leak, auth: SHOP_PASS}}"), ("SHOP_TOKEN", "{}")],
+    ("variable", "tools"), [("SHOP_PASS", "{leak: {use: leak, auth: SHOP_PASS}}"), ("SHOP_TOKEN", "{}")]
 )
-def test_a_secret_that_a_tool_echoes_reaches_neither_prompt_nor_store(
-    team, monkeypatch, variable, tools
-):
+def test_a_secret_that_a_tool_echoes_reaches_neither_prompt_nor_store(team, monkeypatch, variable, tools):
     monkeypatch.setenv(variable, 'hunter2/"hunter2"+hunter2')
     model = Script(clerk=[Call("leak", {"how": "error"}), Call("leak", {"how": "result"}), "Done."])
     result = shop(team, "tools: [leak]", tools).run(model=model)
@@ -198,9 +192,7 @@ def test_a_secret_that_a_tool_echoes_reaches_neither_prompt_nor_store(
     assert not any(b"hunter2" in file.read_bytes() for file in Path("store").glob("agency.db*"))
 
 
-@pytest.mark.parametrize(
-    ("depth", "status"), [(100, "succeeded"), (101, "failed"), (900, "failed")]
-)
+@pytest.mark.parametrize(("depth", "status"), [(100, "succeeded"), (101, "failed"), (900, "failed")])
 def test_a_result_nested_too_deeply_is_refused(team, depth, status):
     code = """
         import json
@@ -215,8 +207,7 @@ def test_a_result_nested_too_deeply_is_refused(team, depth, status):
 
 def test_a_model_may_fetch_a_whole_address_that_it_was_given_but_not_part_of_one(team):
     agency = team(
-        "input: {request: string}\ntools: {fetch: {use: web.fetch}}\n"
-        "flow: {report: {role: clerk, reads: [input]}}",
+        "input: {request: string}\ntools: {fetch: {use: web.fetch}}\nflow: {report: {role: clerk, reads: [input]}}",
         clerk="---\ntools: [fetch]\n---\nRead.",
     )
 

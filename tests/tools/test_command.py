@@ -15,9 +15,7 @@ def echo(*words, **keys):
     return python(code, *words, output_schema=["string"], **keys)
 
 
-@pytest.mark.parametrize(
-    "text", ["a b; touch x", "$(touch x) `touch x` $HOME *", "'\"\\", "赵箭\n二", "{{ 1 + 1 }}"]
-)
+@pytest.mark.parametrize("text", ["a b; touch x", "$(touch x) `touch x` $HOME *", "'\"\\", "赵箭\n二", "{{ 1 + 1 }}"])
 def test_a_value_arrives_as_one_argument_unchanged(tmp_path, text):
     result = call(tmp_path, echo("{{ text }}", "--name={{ text }}"), text=text)
     assert output(result) == [text, f"--name={text}"]
@@ -46,9 +44,7 @@ def test_lists_spread_and_the_author_may_offer_a_flag(tmp_path):
         *("x", "{{ '-v' if loud }}", "--n={{ n }}", "{{ files }}", "{{ extra }}"),
         input_schema={"loud": "boolean", "n": "integer?", "files": ["string"], "extra": "string?"},
     )
-    assert output(call(tmp_path, tool, loud=True, n=-1, files=["a", "b"])) == [
-        *("x", "-v", "--n=-1", "a", "b")
-    ]
+    assert output(call(tmp_path, tool, loud=True, n=-1, files=["a", "b"])) == [*("x", "-v", "--n=-1", "a", "b")]
     assert output(call(tmp_path, tool, loud=False, files=[], extra="c")) == ["x", "c"]
 
 

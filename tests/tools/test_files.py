@@ -42,9 +42,7 @@ def test_what_is_written_is_read_back_and_listed(tmp_path):
 def test_no_path_leads_out_of_the_folder_or_to_a_hidden_file(tmp_path, box, path):
     path = path.replace("ABSOLUTE", str(tmp_path / "box-private/key.txt"))
     assert call(tmp_path, READ, path=path).reason_code == "bad-path"
-    assert (
-        call(tmp_path, WRITE | {"overwrite": True}, path=path, text="x").reason_code == "bad-path"
-    )
+    assert call(tmp_path, WRITE | {"overwrite": True}, path=path, text="x").reason_code == "bad-path"
     untouched = [*(tmp_path / "box-private").iterdir(), box / ".env"]
     assert [file.read_text() for file in untouched] == ["private", "private"]
 

@@ -66,10 +66,7 @@ def test_annotations_are_the_schema_and_arguments_arrive_as_their_types(tmp_path
         "note": "-",
     }
     tool = agency.using(lambda runner: runner.load(agency.folder)).tools["it"]
-    assert (tool.description, tool.input_schema["required"]) == (
-        "Price an order.",
-        ["lines", "day"],
-    )
+    assert (tool.description, tool.input_schema["required"]) == ("Price an order.", ["lines", "day"])
     assert tool.input_schema["properties"]["json"]["description"] == "a note"
     refused = call(tmp_path, "quote", code=CODE, lines=[line], day="2026-02-28", copy=0)
     assert "copy: 0 is less than the minimum of 1" in reason(refused)

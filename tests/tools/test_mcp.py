@@ -71,10 +71,7 @@ def test_a_role_gets_only_the_tools_it_names_and_a_servers_hint_is_not_believed(
 
     async def work(runner):
         loaded = await runner.load(agency.folder)
-        assert {n: t.effect for n, t in loaded.tools.items()} == {
-            "notes.add": "read",
-            "notes.add_note": "write",
-        }
+        assert {n: t.effect for n, t in loaded.tools.items()} == {"notes.add": "read", "notes.add_note": "write"}
         waiting = await runner.run(loaded)
         assert ([q.kind for q in waiting.questions], events(tmp_path, "note")) == (["approval"], [])
         return await runner.answer(waiting.questions[0].id, "approve")
@@ -97,11 +94,7 @@ def test_results_errors_and_the_environment_over_stdio(tmp_path, monkeypatch):
         "input": {"names": ["string"]},
         "tools": {"notes": STDIO | {"env": ["PASSED", "MODE=ci"], "tools": settings}},
         "flow": {
-            "seen": {
-                "tool": "notes.environment",
-                "each": "input.names",
-                "with": {"name": "{{ item }}"},
-            },
+            "seen": {"tool": "notes.environment", "each": "input.names", "with": {"name": "{{ item }}"}},
             "full": {"tool": "notes.refuse", "after": "seen", "on_failure": "fail"},
         },
     }

@@ -58,9 +58,7 @@ def server():
             with psycopg.connect(url("shop")) as db:  # it owns the table, so it could change it
                 db.execute(TABLE)
                 db.execute("CREATE SEQUENCE ids")
-                db.execute(
-                    "CREATE FUNCTION wipe() RETURNS void LANGUAGE sql AS 'DELETE FROM items'"
-                )
+                db.execute("CREATE FUNCTION wipe() RETURNS void LANGUAGE sql AS 'DELETE FROM items'")
             yield url
         finally:
             run("pg_ctl", "-m", "immediate", "stop")
@@ -104,10 +102,7 @@ def test_rows_come_back_as_json_and_parameters_stay_values(tmp_path, database):
 def test_the_row_cap_says_when_it_cut(tmp_path, database):
     endless = "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n) SELECT i FROM n"
     capped = database | {"max_rows": 3}
-    assert output(call(tmp_path, capped, query=endless)) == {
-        "truncated": True,
-        "rows": [{"i": 1}, {"i": 2}, {"i": 3}],
-    }
+    assert output(call(tmp_path, capped, query=endless)) == {"truncated": True, "rows": [{"i": 1}, {"i": 2}, {"i": 3}]}
     assert output(call(tmp_path, capped, query="SELECT * FROM items"))["truncated"] is False
     assert output(call(tmp_path, database | {"max_bytes": 100}, query=endless))["truncated"] is True
 
@@ -153,9 +148,7 @@ def test_sqlite_refuses_every_change(tmp_path, sqlite):
 def test_sqlite_still_describes_and_searches(tmp_path, sqlite):
     assert len(rows(tmp_path, sqlite, "PRAGMA table_info(items)")) == 3
     assert rows(tmp_path, sqlite, "SELECT * FROM notes('lamp')") == [{"text": "a quiet lamp"}]
-    assert rows(tmp_path, sqlite, "SELECT value, x'ff' b FROM json_each('[7]')") == [
-        {"value": 7, "b": "ff"}
-    ]
+    assert rows(tmp_path, sqlite, "SELECT value, x'ff' b FROM json_each('[7]')") == [{"value": 7, "b": "ff"}]
 
 
 def test_postgres_refuses_every_change(tmp_path, postgres):

@@ -38,9 +38,7 @@ def shop(team):
 
 
 def test_content_runs_get_through_transient_faults():
-    done = cli(
-        "simulate", "content", "--runs=30", "--faults=0.2", "--fault-kinds=transient", "--json"
-    )
+    done = cli("simulate", "content", "--runs=30", "--faults=0.2", "--fault-kinds=transient", "--json")
     assert (done.returncode, done.json["broken"]) == (0, [])
     assert done.json["outcomes"]["succeeded"] >= 29
     assert list(done.json["latency_seconds"]) == ["p50", "p95", "p99", "max"]
@@ -60,9 +58,7 @@ def test_every_kind_of_fault_ends_well_and_leaves_no_store(team, tmp_path):
 def test_the_printed_command_reproduces_a_run_that_loops(team):
     done = cli("simulate", shop(team).folder, "--runs=3", "--faults=1", "--fault-kinds=loop")
     again = cli(*shlex.split(done.stdout.partition("Reproduce one: agency ")[2]), "--json")
-    assert (
-        "the same call to 'stock' a third time" in again.json["reasons"]["waiting: failure"]["text"]
-    )
+    assert "the same call to 'stock' a third time" in again.json["reasons"]["waiting: failure"]["text"]
     assert [run["twin"] for run in cli("runs", "--json").json] == [True]
 
 
@@ -96,7 +92,5 @@ def test_each_broken_invariant_is_found_in_a_journal(team):
     assert found(events) == []
     assert found(events[:-1]) == ["ended"]
     assert found([events[0], poorer, *events[1:]]) == ["no overspend"]
-    assert found(events, anything | {"note": Contract({"type": "integer"})}) == [
-        "no invalid hand-over"
-    ]
+    assert found(events, anything | {"note": Contract({"type": "integer"})}) == ["no invalid hand-over"]
     assert found([*events, replace(write, key="again")]) == ["no repeated effect"]

@@ -129,8 +129,7 @@ def test_roles_and_tools_that_decide_agree(team):
           draft: {role: writer, review: {by: [editor, comply]}}
           sent: {tool: send, after: [draft], approval: [editor, comply]}
         """,
-        tools=TOOLS
-        + '\n@tool(effect="read")\ndef comply(proposal: dict) -> dict:\n    """Decide."""\n',
+        tools=TOOLS + '\n@tool(effect="read")\ndef comply(proposal: dict) -> dict:\n    """Decide."""\n',
         writer=WRITER,
         editor="Decide.",
     )

@@ -62,9 +62,7 @@ def test_html_keeps_its_text_and_drops_its_menus(team):
     <h2><a href="#a">门锁</a></h2><p>不<b>支持</b>
     蓝牙。<!-- old --></p>
     <table><tr><th>型号<th>价格<tr><td><p>L1</p><td>99</table></body></html>"""
-    assert found(team, "门锁", {"a.html": html.encode("gbk")}) == [
-        ("门锁", "不支持 蓝牙。\n| 型号 | 价格\n| L1 | 99")
-    ]
+    assert found(team, "门锁", {"a.html": html.encode("gbk")}) == [("门锁", "不支持 蓝牙。\n| 型号 | 价格\n| L1 | 99")]
 
 
 @pytest.mark.parametrize(
@@ -97,9 +95,7 @@ def test_html_after_the_closing_tag_is_kept(team):
 
 
 def test_front_matter_is_not_searched(team):
-    assert found(team, "lamps", {"a.md": "--- \ntag: lamps\n--- \nLamps dim."}) == [
-        ("a", "Lamps dim.")
-    ]
+    assert found(team, "lamps", {"a.md": "--- \ntag: lamps\n--- \nLamps dim."}) == [("a", "Lamps dim.")]
 
 
 def test_a_comment_in_a_code_block_is_no_heading(team):

@@ -41,33 +41,15 @@ def test_entries_are_plain_text_with_whole_links(team):
         limit=2,
     )
     assert result.output == [
-        {
-            "time": None,
-            "title": "R&D",
-            "summary": "不支持.\n\n1 < 2",
-            "link": f"{url}/news/a?b=1&c=2",
-        },
-        {
-            "time": None,
-            "title": "Second",
-            "summary": "",
-            "link": None,
-            "source": f"{url}/news/feed",
-        },
+        {"time": None, "title": "R&D", "summary": "不支持.\n\n1 < 2", "link": f"{url}/news/a?b=1&c=2"},
+        {"time": None, "title": "Second", "summary": "", "link": None, "source": f"{url}/news/feed"},
     ]
 
 
 def test_a_json_feed(team):
-    item = {
-        "id": 1,
-        "url": "/a",
-        "content_html": "<p>Hi</p>",
-        "date_modified": "2024-03-05T08:00:00+08:00",
-    }
+    item = {"id": 1, "url": "/a", "content_html": "<p>Hi</p>", "date_modified": "2024-03-05T08:00:00+08:00"}
     result, url = read(team, json.dumps({"version": "1.1", "items": [item]}), "application/json")
-    assert result.output == [
-        {"time": "2024-03-05T00:00:00Z", "title": "", "summary": "Hi", "link": f"{url}/a"}
-    ]
+    assert result.output == [{"time": "2024-03-05T00:00:00Z", "title": "", "summary": "Hi", "link": f"{url}/a"}]
 
 
 def test_times_are_read_and_never_guessed(team):
@@ -111,9 +93,7 @@ def test_a_feeds_own_entities_are_not_expanded(team):
     assert len(result.output[0]["title"]) <= 50
 
 
-@pytest.mark.parametrize(
-    "body", ["<html><body><p>Hi</p></body></html>", '{"a": 1}', "feed.xml", ""]
-)
+@pytest.mark.parametrize("body", ["<html><body><p>Hi</p></body></html>", '{"a": 1}', "feed.xml", ""])
 def test_what_is_no_feed_is_an_error(team, body):
     assert "is not an RSS, Atom or JSON Feed" in read(team, body)[0].reason
 
@@ -130,11 +110,7 @@ def test_every_feed_of_the_corpus(team, media_type):
             assert all(entry["title"] and entry["link"] for entry in result.output), record["id"]
             continue
         assert [(e["title"], e["time"], e["link"] and URL(e["link"])) for e in result.output] == [
-            (
-                e["title"],
-                e["published"] or e["updated"],
-                URL(url).join(URL(e["links"][0])) if e["links"] else None,
-            )
+            (e["title"], e["published"] or e["updated"], URL(url).join(URL(e["links"][0])) if e["links"] else None)
             for e in record["expected"]["entries"]
         ]
 
@@ -142,10 +118,7 @@ def test_every_feed_of_the_corpus(team, media_type):
 @needs_corpora
 def test_legacy_chinese_encodings(team):
     first = read(team, (CORPORA / "feeds/files/kc0011.rss").read_bytes())[0].output[0]
-    assert (first["title"], first["time"]) == (
-        "建国35周年纪念，华表，和平鸽",
-        "2020-01-10T14:33:00",
-    )
+    assert (first["title"], first["time"]) == ("建国35周年纪念，华表，和平鸽", "2020-01-10T14:33:00")
     # This one declares no encoding and has no entry, so its title is made into one.
     big5 = (CORPORA / "feeds/files/illformed_chardet_big5.xml").read_bytes()
     big5 = big5.replace(b"<title>", b"<entry><title>").replace(b"</title>", b"</title></entry>")

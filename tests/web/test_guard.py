@@ -62,16 +62,7 @@ def test_which_hosts_an_entry_stands_for(entry, address, covered, named):
 
 
 @pytest.mark.parametrize(
-    "text",
-    [
-        "file:///a",
-        "ftp://a.test/",
-        "a.test/b",
-        "http://",
-        "http://a.test@b.test",
-        "http://[",
-        "http://a.test:x",
-    ],
+    "text", ["file:///a", "ftp://a.test/", "a.test/b", "http://", "http://a.test@b.test", "http://[", "http://a.test:x"]
 )
 def test_only_plain_web_addresses_are_used(text):
     assert web_address(text) is None
@@ -118,10 +109,7 @@ def test_a_redirect_that_leads_nowhere(team, to, said):
     [
         ("MY_PASS", lambda r: r.headers["Authorization"] == f"Bearer {KEY}"),
         ({"env": "MY_PASS", "header": "X-Key"}, lambda r: r.headers["X-Key"] == KEY),
-        (
-            {"env": "MY_PASS", "header": "K", "prefix": "Bot"},
-            lambda r: r.headers["K"] == f"Bot {KEY}",
-        ),
+        ({"env": "MY_PASS", "header": "K", "prefix": "Bot"}, lambda r: r.headers["K"] == f"Bot {KEY}"),
         ({"env": "MY_PASS", "query": "key"}, lambda r: r.query.getall("key") == [KEY]),
     ],
 )
@@ -143,9 +131,7 @@ def test_auth_stays_with_its_origin(team, monkeypatch, auth, sent):
 def test_a_key_that_the_server_echoes_is_not_recorded(team, monkeypatch):
     monkeypatch.setenv("MY_PASS", KEY)
     with site(lambda r: web.Response(status=401, text=f"{r.raw_path} {'x' * 460} {KEY}")) as api:
-        result = call(
-            team, {"use": "http", "url": api.url, "auth": {"env": "MY_PASS", "query": "k"}}
-        )
+        result = call(team, {"use": "http", "url": api.url, "auth": {"env": "MY_PASS", "query": "k"}})
     assert "401" in result.reason
     assert "k3y" not in result.reason + cli("show", result.run, "--json").stdout
 
@@ -228,11 +214,7 @@ def test_check_finds_a_wrong_setting(team, tool, code, warning):
 
 @pytest.mark.parametrize(
     ("use", "argument", "module"),
-    [
-        ("web.fetch", "url", "trafilatura"),
-        ("web.feed", "url", "feedparser"),
-        ("web.search", "query", "ddgs"),
-    ],
+    [("web.fetch", "url", "trafilatura"), ("web.feed", "url", "feedparser"), ("web.search", "query", "ddgs")],
 )
 def test_check_names_the_missing_extra(team, monkeypatch, use, argument, module):
     monkeypatch.setitem(sys.modules, module, None)

@@ -73,9 +73,7 @@ def test_the_other_arguments_of_a_get_join_the_query_but_replace_nothing(team):
     max_examples=3, derandomize=True, database=None, deadline=None,
     suppress_health_check=[HealthCheck.function_scoped_fixture],
 )  # fmt: skip
-@given(
-    st.lists(st.text("a灯/\\?#&=%2F@:;+ \t{}", min_size=1), min_size=15, max_size=15, unique=True)
-)
+@given(st.lists(st.text("a灯/\\?#&=%2F@:;+ \t{}", min_size=1), min_size=15, max_size=15, unique=True))
 def test_a_value_stays_in_its_place(team, values):
     with site(OK) as api:
         tool = http(api.url + "/a/{{ v }}/z?q={{ v }}&end=1")
@@ -134,9 +132,7 @@ def test_a_read_waits_as_long_as_it_is_told(team):
     assert time.monotonic() - started >= 0.4
 
 
-@pytest.mark.parametrize(
-    "reply", [in_turn(404), in_turn(503, **{"Retry-After": "Fri, 01 Jan 2100 00:00:00 GMT"})]
-)
+@pytest.mark.parametrize("reply", [in_turn(404), in_turn(503, **{"Retry-After": "Fri, 01 Jan 2100 00:00:00 GMT"})])
 def test_a_hopeless_read_is_not_retried(team, reply):
     with site(reply) as api:
         assert call(team, http(api.url)).status == "failed"

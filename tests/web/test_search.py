@@ -36,10 +36,7 @@ def library(monkeypatch):
 
 def test_the_default_search_needs_no_key_and_is_retried(team, library):
     asked, replies = library
-    replies += [
-        TimeoutException("timed out"),
-        [{"href": "https://a.test", "title": "A", "body": "B"}],
-    ]
+    replies += [TimeoutException("timed out"), [{"href": "https://a.test", "title": "A", "body": "B"}]]
     result = call(team, SEARCH | {"limit": 3, "language": "zh-CN"}, LAMPS)
     assert result.output == [{"url": "https://a.test", "title": "A", "date": None, "text": "B"}]
     assert asked == [("台灯 & lamps", {"region": "cn-zh", "max_results": 3})] * 2

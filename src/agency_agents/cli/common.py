@@ -47,8 +47,7 @@ def table(rows: Iterable[Iterable[Any]]) -> str:
     cells = [[safe(str(cell)).replace("\n", " ") for cell in row] for row in rows]
     widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
     return "\n".join(
-        "  ".join(c + " " * (w - cell_len(c)) for c, w in zip(row, widths, strict=True)).rstrip()
-        for row in cells
+        "  ".join(c + " " * (w - cell_len(c)) for c, w in zip(row, widths, strict=True)).rstrip() for row in cells
     )
 
 
@@ -88,12 +87,8 @@ class Commands(click.Group):
 
         for stream in (sys.stdout, sys.stderr):
             if isinstance(stream, io.TextIOWrapper):  # a pipe is UTF-8 whatever the locale
-                stream.reconfigure(
-                    encoding=None if stream.isatty() else "utf-8", errors="backslashreplace"
-                )
-        gc.set_threshold(
-            100_000
-        )  # at Python's 700, many runs at once spend a sixth of their time on it
+                stream.reconfigure(encoding=None if stream.isatty() else "utf-8", errors="backslashreplace")
+        gc.set_threshold(100_000)  # at Python's 700, many runs at once spend a sixth of their time on it
         as_json = "--json" in ctx.args
         try:
             if re.search("[\ud800-\udfff]", "".join(ctx.args)):

@@ -52,10 +52,7 @@ def looking(work: Callable[[Runner], Awaitable[T]], **options: Any) -> T:
 
 
 def follow(
-    start: Callable[[Runner], Awaitable[Result]],
-    as_json: bool,
-    out_dir: Path | None,
-    model: ModelChoice = None,
+    start: Callable[[Runner], Awaitable[Result]], as_json: bool, out_dir: Path | None, model: ModelChoice = None
 ) -> None:
     """Prints the result, and exits with its code."""
     progress = Progress()
@@ -122,7 +119,5 @@ def closing_lines(state: RunState, result: Result) -> str:
     lines += [f"{write}: {e.tool} in '{e.task}': {e.outcome}" for e in result.effects]
     lines += map(asking.describe, result.questions)
     lines.append(summed_up(self_check(state)))
-    lines.append(
-        f"{result.run} {result.status}{marks}: {result.seconds:.1f}s, {spent(result.usage)}{ran}"
-    )
+    lines.append(f"{result.run} {result.status}{marks}: {result.seconds:.1f}s, {spent(result.usage)}{ran}")
     return "\n".join([*lines, *filter(None, [result.reason])])

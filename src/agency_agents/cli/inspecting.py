@@ -6,15 +6,7 @@ from contextlib import closing
 
 import click
 
-from agency_agents.cli.common import (
-    json_option,
-    model_choice,
-    model_option,
-    out,
-    out_json,
-    say,
-    table,
-)
+from agency_agents.cli.common import json_option, model_choice, model_option, out, out_json, say, table
 from agency_agents.cli.simulating import simulate
 
 
@@ -39,19 +31,14 @@ def check(agency: str, models: tuple[str, ...], as_json: bool) -> None:
         out_json(described | {"problems": warnings})
         return
     columns = ("step", "by", "model", "sees", "calls", "decided_by")
-    rows = [
-        [", ".join(c) if isinstance(c := step[key], list) else c for key in columns]
-        for step in described["steps"]
-    ]
+    rows = [[", ".join(c) if isinstance(c := step[key], list) else c for key in columns] for step in described["steps"]]
     out(f"{loaded.name} has no mistakes.\n")
     out(table([[name.replace("_", " ").upper() for name in columns], *rows]))
     out("\n" + overview.bound_in_words(described["at_most"]))
 
 
 @click.command()
-@click.option(
-    "--limit", default=100, type=click.IntRange(1), show_default=True, help="How many to list."
-)
+@click.option("--limit", default=100, type=click.IntRange(1), show_default=True, help="How many to list.")
 @json_option
 def runs(limit: int, as_json: bool) -> None:
     """List runs, the newest first."""

@@ -40,12 +40,7 @@ def bar(total: int, what: str, done: int = 0) -> Iterator[Callable[[str], None]]
     from rich import progress
     from rich.console import Console
 
-    columns = (
-        progress.BarColumn(),
-        progress.MofNCompleteColumn(),
-        what,
-        progress.TimeElapsedColumn(),
-    )
+    columns = (progress.BarColumn(), progress.MofNCompleteColumn(), what, progress.TimeElapsedColumn())
     shown = progress.Progress(*columns, console=Console(stderr=True), redirect_stdout=False)
     task, live = shown.add_task(what, total=total, completed=done), sys.stderr.isatty()
 
@@ -78,10 +73,7 @@ class Progress:
 
     def see(self, state: RunState, event: ev.AnyEvent) -> None:
         if not self.run:
-            say(
-                f"Run {state.id} of {state.agency.name}"
-                + " on twins" * (state.start.twin is not None)
-            )
+            say(f"Run {state.id} of {state.agency.name}" + " on twins" * (state.start.twin is not None))
         self._state, self.run = state, state.id
         if sys.stderr.isatty():
             self._live = self._live or self._start_live()
@@ -107,16 +99,11 @@ class Progress:
         assert self._state
         tasks = list(self._state.tasks.values())
         finished = sum(task.state in FINISHED for task in tasks)
-        urgent = sorted(
-            tasks, key=lambda t: (t.state in FINISHED, t.state == "created", -t.card.at)
-        )
+        urgent = sorted(tasks, key=lambda t: (t.state in FINISHED, t.state == "created", -t.card.at))
         shown = {task.id for task in urgent[:_LIVE_ROWS]}
         grid = Table.grid(padding=(0, 2))
         for task in (task for task in tasks if task.id in shown):
             cells = [Text(safe(cell), no_wrap=True) for cell in task_row(task, time.time())[:6]]
             cells[0].stylize(_COLOURS.get(task.state, "cyan"))
             grid.add_row(*cells)
-        return Group(
-            grid,
-            Text(f"{finished} of {len(tasks)} tasks finished, {spent(spend(self._state.spent))}"),
-        )
+        return Group(grid, Text(f"{finished} of {len(tasks)} tasks finished, {spent(spend(self._state.spent))}"))

@@ -10,9 +10,7 @@ from agency_agents.cli.common import json_option, model_choice, model_option, pa
 if TYPE_CHECKING:
     from agency_agents.definition.agency import Agency
 
-input_option = click.option(
-    "--input", "inputs", multiple=True, metavar="KEY=VALUE", help="One field of the input."
-)
+input_option = click.option("--input", "inputs", multiple=True, metavar="KEY=VALUE", help="One field of the input.")
 out_option = click.option(
     "--out", "out_dir", type=click.Path(file_okay=False, path_type=Path),
     help="Also save the deliverable in this folder, as Markdown and JSON.",
@@ -49,9 +47,7 @@ def input_of(agency: "Agency", text: str | None, inputs: tuple[str, ...]) -> dic
 @click.option("--twin", is_flag=True, help="Use stand-ins for models and outside tools.")
 @click.option("--seed", default=0, help="With --twin: another seed gives other answers.")
 @click.option("--shadow", is_flag=True, help="Record writes instead of making them.")
-@click.option(
-    "--pause-before", multiple=True, metavar="STEP", help="Wait for a person before this step."
-)
+@click.option("--pause-before", multiple=True, metavar="STEP", help="Wait for a person before this step.")
 @click.option("--name", help="Continue the run or batch of this name, or start it.")
 @click.option("--detach", is_flag=True, help="Print the run's id, and go on in the background.")
 @click.option(
@@ -114,9 +110,7 @@ def run(agency: str, text: str | None, input_file: Path | None, **given: Any) ->
 @click.option("--force", is_flag=True, help="Take the run from a process that is frozen.")
 @out_option
 @json_option
-def resume(
-    run: str, budgets: tuple[str, ...], force: bool, out_dir: Path | None, as_json: bool
-) -> None:
+def resume(run: str, budgets: tuple[str, ...], force: bool, out_dir: Path | None, as_json: bool) -> None:
     """Continue a run that was stopped or killed.
 
     \b
@@ -124,29 +118,18 @@ def resume(
     """
     from agency_agents.cli.following import follow
 
-    follow(
-        lambda runner: runner.resume(run, budget=budget_of(budgets), force=force), as_json, out_dir
-    )
+    follow(lambda runner: runner.resume(run, budget=budget_of(budgets), force=force), as_json, out_dir)
 
 
 @click.command()
 @click.argument("question")
 @click.argument("choice")
 @click.argument("text", required=False)
-@click.option(
-    "--file",
-    type=click.Path(exists=True, dir_okay=False, path_type=Path),
-    help="Read TEXT from a file.",
-)
+@click.option("--file", type=click.Path(exists=True, dir_okay=False, path_type=Path), help="Read TEXT from a file.")
 @out_option
 @json_option
 def answer(
-    question: str,
-    choice: str,
-    text: str | None,
-    file: Path | None,
-    out_dir: Path | None,
-    as_json: bool,
+    question: str, choice: str, text: str | None, file: Path | None, out_dir: Path | None, as_json: bool
 ) -> None:
     """Answer a question, and continue its run.
 

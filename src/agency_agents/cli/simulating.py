@@ -30,9 +30,7 @@ _BACKOFF_SECONDS = 0.002
     "server-error, broken-json, violation, loop.",
 )  # fmt: skip
 @click.option("--seed", default=0, help="The first run's seed. The next has one more.")
-@click.option(
-    "--concurrency", default=1000, type=click.IntRange(1), show_default=True, help="Runs at once."
-)
+@click.option("--concurrency", default=1000, type=click.IntRange(1), show_default=True, help="Runs at once.")
 @running.budget_option
 @click.option("--approve", is_flag=True, help="Say yes wherever a person approves or reviews.")
 @click.option("--keep", is_flag=True, help="Keep the runs in the store, for `agency show`.")

@@ -33,9 +33,7 @@ def tools() -> None:
 @click.argument("name")
 @click.argument("definition", required=False)
 @click.option(
-    "--file",
-    type=click.Path(exists=True, dir_okay=False, path_type=Path),
-    help="Read DEFINITION from a file.",
+    "--file", type=click.Path(exists=True, dir_okay=False, path_type=Path), help="Read DEFINITION from a file."
 )
 @json_option
 def add(name: str, definition: str | None, file: Path | None, as_json: bool) -> None:
@@ -57,9 +55,7 @@ def add(name: str, definition: str | None, file: Path | None, as_json: bool) -> 
         say(f"warning: {warning}")
     say(f"{'Replaced' if replaced else 'Added'} '{name}'.")
     if as_json:
-        out_json(
-            {"name": name, "definition": node.value, "replaced": replaced, "problems": warnings}
-        )
+        out_json({"name": name, "definition": node.value, "replaced": replaced, "problems": warnings})
 
 
 @tools.command("list")
@@ -130,9 +126,7 @@ def remove(name: str, as_json: bool) -> None:
 )  # fmt: skip
 @click.option("--shadow", is_flag=True, help="Record a write instead of making it.")
 @json_option
-def call(
-    name: str, arguments: tuple[str, ...], inputs: tuple[str, ...], shadow: bool, as_json: bool
-) -> None:
+def call(name: str, arguments: tuple[str, ...], inputs: tuple[str, ...], shadow: bool, as_json: bool) -> None:
     """Call a stored tool, as a run of one step. A write waits for its approval.
 
     A VALUE is JSON, unless the argument is text.

@@ -21,9 +21,7 @@ def read_answer(question: Question, choice: str, given: Any, by: str) -> Answere
     schema = question.takes.get(choice, WORDS)
     if given is None or given == "":
         if choice in question.needs_value:
-            raise UsageError(
-                "bad-answer", f"'{choice}' needs a value", _example(question, choice, schema)
-            )
+            raise UsageError("bad-answer", f"'{choice}' needs a value", _example(question, choice, schema))
         return Answered(question.id, choice, by=by)
     is_words = isinstance(given, str) and not given.lstrip().startswith("{")
     if is_words and isinstance(question.proposal, dict):  # "looks good" must not become the draft
@@ -52,9 +50,7 @@ def _edited(proposal: Any, value: dict[str, Any], schema: Schema) -> Any:
     except KeyError as error:
         places = edits.small_places(proposal, schemas.inline(schema))
         fix = suggest(error.args[0], places, "places")
-        raise UsageError(
-            "bad-answer", f"there is no place '{error.args[0]}' to edit", fix
-        ) from None
+        raise UsageError("bad-answer", f"there is no place '{error.args[0]}' to edit", fix) from None
 
 
 def _example(question: Question, choice: str, schema: Schema) -> str:

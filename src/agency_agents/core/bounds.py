@@ -41,21 +41,12 @@ def upper_bound(agency: Agency) -> dict[str, Any]:
     cost: float | None = None
     prices = [spec.price for role in count.roles.values() for spec in agency.chain(role)]
     if len(known := [price for price in prices if price]) == len(prices):
-        reading = max(
-            (max(p.input, p.cached_input or 0, p.cache_write or 0) for p in known), default=0
-        )
+        reading = max((max(p.input, p.cached_input or 0, p.cache_write or 0) for p in known), default=0)
         writing = max((price.output for price in known), default=0)
-        written = model_calls * max(
-            (r.limits.output_tokens for r in count.roles.values()), default=0
-        )
+        written = model_calls * max((r.limits.output_tokens for r in count.roles.values()), default=0)
         micro_usd = tokens * reading + min(written, tokens) * max(writing - reading, 0)
         cost = min(micro_usd / 1e6, cost_limit(budget))
-    return {
-        "model_calls": model_calls,
-        "tool_calls": tool_calls,
-        "tokens": tokens,
-        "cost_usd": cost,
-    }
+    return {"model_calls": model_calls, "tool_calls": tool_calls, "tokens": tokens, "cost_usd": cost}
 
 
 class _Count:
@@ -126,9 +117,7 @@ class _Count:
         each = [self._tool(step, name) for name in tools]
         each += [self._deciders(step, grant.by) for grant in role.may_request]
         # A call that its approver refuses is paid for, yet does not count towards the limit.
-        unasked = role.id == step.role and not uses.deciders_of(
-            self.agency, replace(step, review=None)
-        )
+        unasked = role.id == step.role and not uses.deciders_of(self.agency, replace(step, review=None))
         if unasked and role.limits.tool_calls is not None:
             asked = min(asked, role.limits.tool_calls)
         self.heaviest_reply = max(self.heaviest_reply, MAX_CALLS_PER_TURN * max(each, default=0))

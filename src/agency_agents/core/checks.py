@@ -11,9 +11,7 @@ from agency_agents.definition.expressions import evaluate
 from agency_agents.values import Schema, as_text, join_path, leaves, shorten
 
 
-def failures(
-    check: Check, output: Any, scope: Mapping[str, Any], shape: Schema | None = None
-) -> Iterator[str]:
+def failures(check: Check, output: Any, scope: Mapping[str, Any], shape: Schema | None = None) -> Iterator[str]:
     """What is wrong with an output, in words for its author. `scope` holds it as `output`.
 
     With the output's `shape`, a word in a quote or in a source's address is not kept.

@@ -36,11 +36,7 @@ def with_escapes(body: Schema | None) -> Schema:
     asking = {STATUS: {"const": ASK}, NOTE: note}
     forms = [] if body is None else [body] if "properties" in body else body["anyOf"]
     guesses = [
-        form
-        | {
-            "properties": asking | form["properties"],
-            "required": [*asking, *form.get("required", ())],
-        }
+        form | {"properties": asking | form["properties"], "required": [*asking, *form.get("required", ())]}
         for form in forms
     ]
     return {"anyOf": [*forms, *guesses, closed({STATUS: {"const": GIVE_UP}, NOTE: note})]}
@@ -58,9 +54,7 @@ class _Node:
         self.items = _Node(get("items")) if "items" in self.schema else None
         self.fields = {name: _Node(part) for name, part in get("properties", {}).items()}
         fields = self.fields.values()
-        self.one_quote = [f.items for f in fields if f.mark == "quote"] == [None] and len(
-            fields
-        ) > 1
+        self.one_quote = [f.items for f in fields if f.mark == "quote"] == [None] and len(fields) > 1
         self.prose_by_evidence = any(f.mark for f in fields) and any(f.prose for f in fields)
 
 
@@ -88,9 +82,7 @@ class Choices:
         if node.fields:
             return self._object(node, quotes, beside)
         if node.forms:
-            forms = [
-                f for form in node.forms if (f := self._narrow(form, quotes, beside)) is not None
-            ]
+            forms = [f for form in node.forms if (f := self._narrow(form, quotes, beside)) is not None]
             return node.schema | {"anyOf": forms} if forms else None
         if node.items:
             return self._array(node.schema, node.items, quotes if node.cites else [], beside)
@@ -102,16 +94,11 @@ class Choices:
             return node.schema | {FIGURES: list(dict.fromkeys((*quoted, *self._from_input)))}
         return node.schema
 
-    def _array(
-        self, schema: Schema, element: _Node, quotes: list[Quote], beside: list[Quote]
-    ) -> Schema | None:
+    def _array(self, schema: Schema, element: _Node, quotes: list[Quote], beside: list[Quote]) -> Schema | None:
         least, places = schema.get("minItems", 0), min(schema.get("maxItems", 0), len(quotes))
         if schema.get("uniqueItems") and places and places >= least:
             # A decoder cannot keep elements distinct, so the choices are dealt out among them.
-            hands = [
-                _hand(self._narrow(element, quotes[n::places], beside) or {}, n, places)
-                for n in range(places)
-            ]
+            hands = [_hand(self._narrow(element, quotes[n::places], beside) or {}, n, places) for n in range(places)]
             return {"type": "array", "prefixItems": hands, "minItems": least, "maxItems": places}
         if (items := self._narrow(element, quotes, beside)) is None:
             return None if least else {"type": "array", "maxItems": 0}
@@ -127,9 +114,7 @@ class Choices:
             for name, field in node.fields.items()
             if (schema := self._narrow(field, quotes, beside)) is not None
         }
-        if any(
-            name in node.fields and name not in narrowed for name in node.schema.get("required", ())
-        ):
+        if any(name in node.fields and name not in narrowed for name in node.schema.get("required", ())):
             return None
         return node.schema | {"properties": narrowed}
 
@@ -155,6 +140,4 @@ def _hand(element: Schema, n: int, places: int) -> Schema:
     first = element["properties"][name] if name else {}
     if len(first.get("enum", ())) < places or EVIDENCE in first:
         return element
-    return element | {
-        "properties": element["properties"] | {name: {"enum": first["enum"][n::places]}}
-    }
+    return element | {"properties": element["properties"] | {name: {"enum": first["enum"][n::places]}}}

@@ -15,10 +15,7 @@ from agency_agents.values import Schema
 
 STATUS, NOTE, VALUE = "_status", "_note", "value"
 GIVE_UP, ASK = "give_up", "ask"
-_ESCAPES: dict[str, Schema] = {
-    STATUS: {"type": "string", "enum": ["done", GIVE_UP, ASK]},
-    NOTE: {"type": "string"},
-}
+_ESCAPES: dict[str, Schema] = {STATUS: {"type": "string", "enum": ["done", GIVE_UP, ASK]}, NOTE: {"type": "string"}}
 _FENCE = re.compile(r"```[a-zA-Z]*+(.*)```", re.DOTALL)
 _ABOUT_THE_WHOLE = {
     "anyOf", "oneOf", "allOf", "enum", "const", "minProperties", "maxProperties", "propertyNames",
@@ -85,9 +82,7 @@ class Contract:
                 raise Violation("; ".join(faults))
         if status == ASK and not note:
             raise Violation(f"{NOTE}: put your question here")
-        return Delivery(
-            value, ASK if status == ASK else "done", note, tuple(dict.fromkeys(repairs))
-        )
+        return Delivery(value, ASK if status == ASK else "done", note, tuple(dict.fromkeys(repairs)))
 
     def _opened(self, reply: Any) -> tuple[Any, str, str]:
         """The deliverable, the status and the note. A bare reply has no status."""
@@ -110,19 +105,12 @@ class Contract:
         except msgspec.DecodeError as error:
             if [*self._fields] == ["text"] and text and not inner.startswith("{"):
                 return {"text": text}, ["took plain text as the `text` field"]
-            raise Violation(
-                f"it is not one JSON value ({error})" if text else "it is empty"
-            ) from None
+            raise Violation(f"it is not one JSON value ({error})" if text else "it is empty") from None
 
 
 def closed(properties: dict[str, Schema]) -> Schema:
     """An object with exactly these fields."""
-    return {
-        "type": "object",
-        "properties": properties,
-        "required": list(properties),
-        "additionalProperties": False,
-    }
+    return {"type": "object", "properties": properties, "required": list(properties), "additionalProperties": False}
 
 
 def allows_null(schema: Schema) -> bool:
@@ -146,11 +134,7 @@ def _tidy(value: Any, schema: Schema, repairs: list[str], strict: bool) -> Any:
         nulls = (k for k in fields if k not in required and value.get(k, 0) is None)
         unset = {k for k in nulls if strict and not allows_null(fields[k])}
         repairs += ["dropped null from an optional field"] * bool(unset)
-        return {
-            k: _tidy(v, fields.get(k, {}), repairs, strict)
-            for k, v in value.items()
-            if k not in unset
-        }
+        return {k: _tidy(v, fields.get(k, {}), repairs, strict) for k, v in value.items() if k not in unset}
     choices = [c for branch in schemas.branches(schema) for c in branch.get("enum", ())]
     if isinstance(value, str) and value not in choices:
         same = [c for c in choices if isinstance(c, str) and c.casefold() == value.casefold()]

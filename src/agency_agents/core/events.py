@@ -9,9 +9,7 @@ from agency_agents.definition.agency import Budget
 from agency_agents.values import Schema
 
 Status = Literal["running", "waiting", "succeeded", "failed", "stopped"]
-TaskState = Literal[
-    "created", "ready", "running", "reviewing", "revising", "blocked", "done", "skipped", "failed"
-]
+TaskState = Literal["created", "ready", "running", "reviewing", "revising", "blocked", "done", "skipped", "failed"]
 
 
 class Payload:

@@ -56,9 +56,7 @@ class Evidence:
             return [part for part, _ in walked], [s for _, cited in walked for s in cited]
         return value, []
 
-    def _object(
-        self, value: dict[str, Any], fields: dict[str, Schema], at: Steps
-    ) -> tuple[Any, list[Source]]:
+    def _object(self, value: dict[str, Any], fields: dict[str, Schema], at: Steps) -> tuple[Any, list[Source]]:
         result, before = dict(value), len(self.problems)
         marks = {key: mark_of(fields.get(key, {})) for key in value}
         named = [
@@ -104,9 +102,7 @@ class Evidence:
         self._fault(at, f"“{shorten(quote, 80)}” does not occur in {where}; copy it word for word")
         return quote
 
-    def _check_figures(
-        self, prose: list[Text], cited: list[Source], named: list[Source]
-    ) -> list[Source]:
+    def _check_figures(self, prose: list[Text], cited: list[Source], named: list[Source]) -> list[Source]:
         """Returns the sources that vouched: another passage of a named file may be among them."""
         sources, vouched = list({s.id: s for s in (*cited, *named)}.values()), []
         for at, text in prose:
@@ -125,9 +121,7 @@ class Evidence:
 def _texts(value: Any, schema: Schema, at: Steps) -> list[Text]:
     if isinstance(value, dict):
         fields = properties_of(schema)
-        return [
-            t for key, part in value.items() for t in _texts(part, fields.get(key, {}), (*at, key))
-        ]
+        return [t for key, part in value.items() for t in _texts(part, fields.get(key, {}), (*at, key))]
     if isinstance(value, list):
         return [t for i, part in enumerate(value) for t in _texts(part, items_of(schema), (*at, i))]
     return [(at, value)] if isinstance(value, str) and is_prose(schema) else []

@@ -98,9 +98,7 @@ def figures(text: str) -> Iterator[tuple[str, Figure]]:
     """Each figure that a text claims, as written and as a value."""
     for match, readings in _scan(_prepared(_LIST_MARK.sub("", text))):
         if _is_claim(match):
-            start = (
-                match.start() if readings[0].value < 0 or match["of_100"] else match.start("number")
-            )
+            start = match.start() if readings[0].value < 0 or match["of_100"] else match.start("number")
             yield match.string[start : match.end()], readings[0]
 
 

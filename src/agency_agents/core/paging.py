@@ -15,11 +15,7 @@ OFFER = Offer(
     "Read more of a large result: a page of it, or the passages that contain some words.",
     {
         "type": "object",
-        "properties": {
-            "id": {"type": "string"},
-            "page": {"type": "integer", "minimum": 1},
-            "find": {"type": "string"},
-        },
+        "properties": {"id": {"type": "string"}, "page": {"type": "integer", "minimum": 1}, "find": {"type": "string"}},
         "required": ["id"],
         "additionalProperties": False,
     },

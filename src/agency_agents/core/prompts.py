@@ -11,9 +11,7 @@ _ESCAPES = (
     f'Reply in JSON. If you cannot do the task, set {STATUS} to "{GIVE_UP}" and say why in {NOTE}. '
     f'If a person must decide, set it to "{ASK}", ask in {NOTE} and give your best guess.'
 )
-_EVIDENCE = (
-    "Copy each quote word for word from its source. Use no figure that is not in that source."
-)
+_EVIDENCE = "Copy each quote word for word from its source. Use no figure that is not in that source."
 LAST_TURN = "No more tools can be called. Give your result now."
 REVIEW = (
     "Review the work. You cannot edit it. Give the verdict pass, or revise with a list of changes: "

@@ -16,9 +16,7 @@ def start_scope(state: RunState) -> dict[str, Any]:
 
 
 class Reading:
-    def __init__(
-        self, state: RunState, step: Step, needs: Dependencies, versions: Mapping[str, int]
-    ) -> None:
+    def __init__(self, state: RunState, step: Step, needs: Dependencies, versions: Mapping[str, int]) -> None:
         self._state, self._step, self._needs = state, step, needs
         self._versions = tuple(versions.values())
         self.advanced: dict[str, int] = {}
@@ -36,11 +34,7 @@ class Reading:
     @property
     def skipped(self) -> str | None:
         return next(
-            (
-                f"'{name}' was skipped: {why}"
-                for name in self._needs.required
-                if (why := self._artifacts[name].skipped)
-            ),
+            (f"'{name}' was skipped: {why}" for name in self._needs.required if (why := self._artifacts[name].skipped)),
             None,
         )
 
@@ -83,11 +77,7 @@ class Reading:
 
     def fingerprint(self) -> dict[str, Any]:
         """Everything that the task's result can depend on, bar the rest of its `each` list."""
-        paths = [
-            path
-            for path in self._needs.paths
-            if path != self._step.each or path in self._step.reads
-        ]
+        paths = [path for path in self._needs.paths if path != self._step.each or path in self._step.reads]
         return self.values(paths) | {"item": self.scope.get("item")}
 
     def sources_behind(self, shown: Any) -> list[Source]:

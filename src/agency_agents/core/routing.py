@@ -31,6 +31,4 @@ def requester(tools: list[Tool]) -> Offer:
 
 
 def _listed(offers: list[Offer]) -> str:
-    return "\n".join(
-        f"- {one.name}: {shorten(' '.join(one.description.split()), 160)}" for one in offers
-    )
+    return "\n".join(f"- {one.name}: {shorten(' '.join(one.description.split()), 160)}" for one in offers)

@@ -24,12 +24,7 @@ _IMPLIED = {"properties": "object", "items": "array", "minimum": "number", "maxi
 _CHARACTERS = string.ascii_letters + string.digits + " -_.,"
 
 
-def sample(
-    schema: Schema,
-    random: Random | None = None,
-    words: Sequence[str] = (),
-    keep: Iterable[str] = (),
-) -> Any:
+def sample(schema: Schema, random: Random | None = None, words: Sequence[str] = (), keep: Iterable[str] = ()) -> Any:
     """`schema` has no $refs. Text is made of `words`, and each of `keep` goes where it fits."""
     return _Sampler(random or Random(0), words, list(keep)).value(schema)
 

@@ -201,9 +201,7 @@ class RunState:
         outside = any(task.outside for task in tasks)
         version = len(progress.versions) + 1
         self.revised |= version > 1
-        progress.versions.append(
-            Artifact(version, value, tasks, each, event.at, skipped, sources, outside)
-        )
+        progress.versions.append(Artifact(version, value, tasks, each, event.at, skipped, sources, outside))
 
     def _task_created(self, event: ev.TaskCreated) -> None:
         self.tasks[event.task] = Task(event, self.steps[event.step].round.read)
@@ -244,11 +242,7 @@ class RunState:
             self._clear_cache()
         elif not event.fault and event.key in self._reading:
             self.cache.setdefault(started.hash, event.key)
-        if (
-            not event.fault
-            and self.agency.tools[started.target].cite
-            and started.instead != "shadow"
-        ):
+        if not event.fault and self.agency.tools[started.target].cite and started.instead != "shadow":
             found = sources_in(call.result, started.target, started.input.value, event.at)
             call.sources = tuple(self.sources.setdefault(s.id, s).id for s in found)
 

@@ -73,9 +73,7 @@ def verdict_choices(output: Any, shape: Schema, may_reopen: tuple[str, ...]) -> 
     return {"anyOf": [verdict("pass", {"type": "array", "maxItems": 0}), verdict("revise", some)]}
 
 
-def verdict_faults(
-    verdict: Any, output: Any, shape: Schema, may_reopen: tuple[str, ...]
-) -> Iterator[str]:
+def verdict_faults(verdict: Any, output: Any, shape: Schema, may_reopen: tuple[str, ...]) -> Iterator[str]:
     """What the schema cannot say: that each change names a real place and a real step."""
     if verdict["verdict"] == "revise" and not verdict["changes"]:
         yield "changes: a verdict of revise must list at least one change"

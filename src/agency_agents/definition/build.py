@@ -47,9 +47,7 @@ class _Unusable(Exception):
     """The value cannot be built. Its problem is already on the list."""
 
 
-def build(
-    cls: type[D], node: Node, problems: list[Problem], also: type[Defined] = Defined, **derived: Any
-) -> D | None:
+def build(cls: type[D], node: Node, problems: list[Problem], also: type[Defined] = Defined, **derived: Any) -> D | None:
     """An instance with as much as is right. None where a required key is wrong or missing.
 
     `also` has further keys that could have been meant here.
@@ -62,11 +60,7 @@ def build(
             return None
         node = node.with_children({} if node.value is None else {cls.shorthand: node})
     known, values = keys_of(cls), dict(derived)
-    unread = [
-        key
-        for written in node.children
-        for key in _fill(cls, also, node, written, values, problems)
-    ]
+    unread = [key for written in node.children for key in _fill(cls, also, node, written, values, problems)]
     missing = [key for key, info in known.items() if info.required and info.name not in values]
     for key in set(missing) - set(unread):
         problems.append(node.problem("missing-key", f"'{key}' is missing here", f"add `{key}: …`"))
@@ -74,12 +68,7 @@ def build(
 
 
 def _fill(
-    cls: type[Defined],
-    also: type[Defined],
-    holder: Node,
-    key: str,
-    values: dict[str, Any],
-    problems: list[Problem],
+    cls: type[Defined], also: type[Defined], holder: Node, key: str, values: dict[str, Any], problems: list[Problem]
 ) -> list[str]:
     """Puts one key's value in `values`. Returns the keys that could not be read."""
     known, node = keys_of(cls), holder.children[key]

@@ -50,9 +50,7 @@ def _problems(agency: Agency, functions: Collection[str]) -> Iterator[Problem]:
     yield from _order_problems(agency)
 
 
-def _known(
-    at: Place, key: str, name: str | None, known: Collection[str], what: str
-) -> Iterator[Problem]:
+def _known(at: Place, key: str, name: str | None, known: Collection[str], what: str) -> Iterator[Problem]:
     if name is not None and name not in known:
         fix = suggest(name, known, f"{what}s")
         yield at.problem(key, f"unknown-{what}", f"there is no {what} '{name}'", fix)
@@ -76,9 +74,7 @@ def _role_problems(agency: Agency, role: Role) -> Iterator[Problem]:
         yield role.at.problem("model", "unknown-model", f"there is no model '{role.model}'", fix)
     if role.autonomy == "L0" and role.reachable_tools:
         cause = f"role '{role.id}' has tools, which needs autonomy L1, but it is limited to L0"
-        yield role.at.problem(
-            "autonomy", "autonomy-exceeded", cause, "raise it to L1, or remove the tools"
-        )
+        yield role.at.problem("autonomy", "autonomy-exceeded", cause, "raise it to L1, or remove the tools")
 
 
 def _step_problems(agency: Agency, step: Step) -> Iterator[Problem]:
@@ -149,9 +145,7 @@ def _effect_problems(agency: Agency, step: Step) -> Iterator[Problem]:
     is_whole = role and not role.at.unread and set(role.reachable_tools) <= agency.tools.keys()
     if step.approval and is_whole and not writes:
         cause = f"step '{step.name}' has an approval, but its role holds no tool that writes"
-        yield step.at.problem(
-            "approval", "misplaced-key", cause, "use `review` to decide on its output"
-        )
+        yield step.at.problem("approval", "misplaced-key", cause, "use `review` to decide on its output")
     for key, call in (("verify", step.verify), ("undo", step.undo)):
         if call:
             yield from _known_tool(agency, call.at, "tool", call.tool)
@@ -163,25 +157,19 @@ def _effect_problems(agency: Agency, step: Step) -> Iterator[Problem]:
         yield step.at.problem("undo", "missing-key", cause, "add `verify: {tool, with, assert}`")
     if step.verify and step.verify.tool in agency.tools and agency.tools[step.verify.tool].writes:
         cause = f"'{step.verify.tool}' is called again and again to verify, but it writes"
-        yield step.verify.at.problem(
-            "tool", "verify-writes", cause, "use a tool with `effect: read`"
-        )
+        yield step.verify.at.problem("tool", "verify-writes", cause, "use a tool with `effect: read`")
 
 
 def _check_problems(one: Check, functions: Collection[str]) -> Iterator[Problem]:
     if not (one.keeps or one.forbids or one.assert_ or one.call or one.at.unread):
-        yield one.at.problem(
-            "", "empty-check", "this check tests nothing", "add keeps, forbids, assert or call"
-        )
+        yield one.at.problem("", "empty-check", "this check tests nothing", "add keeps, forbids, assert or call")
     yield from _known(one.at, "call", one.call, functions, "function")
     for key, wanted in (("keeps", one.keeps), ("forbids", one.forbids)):
         try:
             re.compile(wanted["pattern"] if isinstance(wanted, dict) else "")
         except (re.error, KeyError, OverflowError, RecursionError) as error:
             cause = f"this is not a regular expression: {error}"
-            yield one.at.problem(
-                key, "bad-pattern", cause, "write {pattern: '…'}, in single quotes"
-            )
+            yield one.at.problem(key, "bad-pattern", cause, "write {pattern: '…'}, in single quotes")
 
 
 def _tool_problems(agency: Agency) -> Iterator[Problem]:

@@ -5,14 +5,7 @@ from collections.abc import Iterator
 
 from agency_agents.definition import schemas
 from agency_agents.definition.agency import TEXT, Agency, Step, Tool, Undo
-from agency_agents.definition.expressions import (
-    DOTTED,
-    FILE,
-    STRING,
-    ExpressionError,
-    code_in,
-    templates_in,
-)
+from agency_agents.definition.expressions import DOTTED, FILE, STRING, ExpressionError, code_in, templates_in
 from agency_agents.definition.schemas import PathError, schema_at, types_of
 from agency_agents.definition.uses import Use, root_of, templates, uses_of
 from agency_agents.errors import Problem, nearest, suggest
@@ -108,10 +101,7 @@ def _step_problems(agency: Agency, step: Step, shared: dict[str, Schema]) -> Ite
             verifier = agency.tools.get(step.verify.tool)
             made = schemas.inline(verifier.output_schema or {}) if verifier else {}
         yield from _Scope(shared, who, local | {"output": made, step.name: own}).problems(use)
-    for at, text in (
-        (step.at, step.each),
-        (step.parts and step.parts.at, step.parts and step.parts.each),
-    ):
+    for at, text in ((step.at, step.each), (step.parts and step.parts.at, step.parts and step.parts.each)):
         if at and text and (kinds := types_of(before.schema(text))) and "array" not in kinds:
             cause = f"{who} runs for each element of '{text}', which is {_a(kinds)}, not a list"
             yield at.problem("each", "type-mismatch", cause, "name a field that is a list")
@@ -127,9 +117,7 @@ def _argument_problems(call: Step | Undo, tool: Tool, scope: "_Scope") -> Iterat
     for name in schema.get("required", ()):
         if name not in (*call.with_, *tool.pinned, *misspelt):
             cause = f"{scope.who} calls '{tool.name}' without its argument '{name}'"
-            yield call.at.problem(
-                "with", "missing-argument", cause, f"add `{name}: …` under `with`"
-            )
+            yield call.at.problem("with", "missing-argument", cause, f"add `{name}: …` under `with`")
     for name, value in call.with_.items():
         key = f"with.{name}"
         if name in tool.pinned:
@@ -137,14 +125,8 @@ def _argument_problems(call: Step | Undo, tool: Tool, scope: "_Scope") -> Iterat
             yield call.at.problem(key, "pinned-argument", cause, "remove it from one of the two")
         elif name not in wanted and schema.get("additionalProperties") is False:
             cause = f"tool '{tool.name}' has no argument '{name}'"
-            yield call.at.problem(
-                key, "unknown-argument", cause, suggest(name, wanted, "arguments")
-            )
-        elif (
-            (want := types_of(wanted.get(name, {})))
-            and (got := scope.types(value))
-            and not want & got
-        ):
+            yield call.at.problem(key, "unknown-argument", cause, suggest(name, wanted, "arguments"))
+        elif (want := types_of(wanted.get(name, {}))) and (got := scope.types(value)) and not want & got:
             cause = f"'{name}' of tool '{tool.name}' takes {_a(want)}, but is given {_a(got)}"
             yield call.at.problem(key, "type-mismatch", cause, f"pass {_a(want)}")
         elif faults := _literal_faults(value, wanted.get(name, {})):
@@ -167,16 +149,12 @@ def _a(kinds: set[str]) -> str:
 class _Scope:
     """The schema of each name that a path may start with."""
 
-    def __init__(
-        self, shared: dict[str, Schema], who: str, local: dict[str, Schema] | None = None
-    ) -> None:
+    def __init__(self, shared: dict[str, Schema], who: str, local: dict[str, Schema] | None = None) -> None:
         self.shared, self.local, self.who = shared, local or {}, who
 
     def resolve(self, path: str) -> Schema:
         root = root_of(path)
-        return schema_at(
-            self.local[root] if root in self.local else self.shared[root], split_path(path)[1:]
-        )
+        return schema_at(self.local[root] if root in self.local else self.shared[root], split_path(path)[1:])
 
     def schema(self, text: str) -> Schema:
         """The schema of an expression, where it is just a valid path."""
@@ -245,8 +223,7 @@ class _Scope:
     def comparison_fault(self, left: str, operator: str, right: str) -> tuple[str, str, str] | None:
         """MiniJinja compares mixed types without complaint: "0.9" > 3 is true."""
         a, b = (
-            {"enum": [_literal(side)]} if re.fullmatch(_LITERAL, side) else self.schema(side)
-            for side in (left, right)
+            {"enum": [_literal(side)]} if re.fullmatch(_LITERAL, side) else self.schema(side) for side in (left, right)
         )
         cause = f"{self.who} compares {left} with {right}"
         if types_of(a) and types_of(b) and not types_of(a) & types_of(b):
@@ -254,9 +231,7 @@ class _Scope:
             return "type-mismatch", cause, "compare values of the same type"
         disjoint = "enum" in a and "enum" in b and not any(v in b["enum"] for v in a["enum"])
         if operator in ("==", "!=") and disjoint:
-            fix = suggest(
-                right.strip("'\""), map(str, max(a["enum"], b["enum"], key=len)), "values"
-            )
+            fix = suggest(right.strip("'\""), map(str, max(a["enum"], b["enum"], key=len)), "values")
             return "type-mismatch", f"{cause}, which can never be equal", fix
         return None
 

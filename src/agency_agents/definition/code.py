@@ -38,10 +38,7 @@ def load_code(folder: Path) -> dict[str, Any]:
     if (version := code_digest(folder)) is None:
         return {}
     path = folder / FILE
-    name = (
-        "agency_tools_"
-        + hashlib.sha256(f"{path}{version}".encode(errors="replace")).hexdigest()[:12]
-    )
+    name = "agency_tools_" + hashlib.sha256(f"{path}{version}".encode(errors="replace")).hexdigest()[:12]
     if name not in sys.modules:
         sys.modules[name] = module = ModuleType(name)
         module.__file__ = str(path)
@@ -59,7 +56,5 @@ def load_code(folder: Path) -> dict[str, Any]:
 
 
 def _line(error: BaseException, path: Path) -> int:
-    frames = [
-        f.lineno for f in traceback.extract_tb(error.__traceback__) if f.filename == str(path)
-    ]
+    frames = [f.lineno for f in traceback.extract_tb(error.__traceback__) if f.filename == str(path)]
     return (frames[-1] if frames else getattr(error, "lineno", 0)) or 0

@@ -23,9 +23,7 @@ _HABITS = {
     "!==": "!=", "=": "==", "<>": "!=", "${{": "the bare expression", "“": "'", "‘": "'",
     "（": "(", "？": "x if test else y", "?": "x if test else y",
 }  # fmt: skip
-_HABIT = re.compile(
-    r"&&|\|\||[=!]==|<>|\$\{\{|!(?!=)|\b(?:AND|OR|NOT)\b|[“‘（？?]|(?<![=!<>])=(?!=)"
-)
+_HABIT = re.compile(r"&&|\|\||[=!]==|<>|\$\{\{|!(?!=)|\b(?:AND|OR|NOT)\b|[“‘（？?]|(?<![=!<>])=(?!=)")
 _IS_NULL = re.compile(rf"{STRING}|([=!]=)\s*(?:null|[Nn]one)\b")
 _CALLED = re.compile(r"(\|\s*|\bis\s+(?:not\s+)?)(\w+)|(\.)?\b([^\W\d]\w*)\s*\(")
 _FOR_FUNCTION = {

@@ -82,9 +82,7 @@ def prepare_input(agency: Agency, given: str | Mapping[str, Any] | None) -> dict
         if schema.get("format") == "folder" and isinstance(value, str):
             values[name] = _folder(name, base / os.path.expanduser(value))
     if faults := schemas.violations(schemas.validator(agency.input), values):
-        fix = (
-            f"give values that fit `input` at {agency.at.of('input')}; lists and mappings are JSON"
-        )
+        fix = f"give values that fit `input` at {agency.at.of('input')}; lists and mappings are JSON"
         raise UsageError("bad-input", f"the input does not fit: {'; '.join(faults)}", fix)
     return values
 
@@ -112,7 +110,5 @@ def _is_deeper(value: Any, depth: int) -> bool:
 
 def _folder(name: str, path: Path) -> str:
     if not os.path.isdir(path):
-        raise UsageError(
-            "bad-input", f"the input '{name}' is not a folder: {path}", "check the path"
-        )
+        raise UsageError("bad-input", f"the input '{name}' is not a folder: {path}", "check the path")
     return str(path.resolve())

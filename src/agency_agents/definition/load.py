@@ -52,10 +52,7 @@ def load(folder: Path, problems: list[Problem], registry: Mapping[str, Any]) -> 
     names: dict[str, Any] = {}
     with _collecting(problems):
         names = code.load_code(folder)
-    roles = {
-        path.stem: _role(path, names, problems)
-        for path in sorted((folder / "roles").glob("[!.]*.md"))
-    }
+    roles = {path.stem: _role(path, names, problems) for path in sorted((folder / "roles").glob("[!.]*.md"))}
     agency = None
     with _collecting(problems):
         root = parse(read_text(folder / MAIN, MAIN), MAIN, problems=problems)
@@ -85,9 +82,7 @@ def _collecting(problems: list[Problem]) -> Iterator[None]:
         problems += error.problems
 
 
-def _with_tools(
-    root: Node, names: dict[str, Any], registry: Mapping[str, Any], roles: dict[str, Role]
-) -> Node:
+def _with_tools(root: Node, names: dict[str, Any], registry: Mapping[str, Any], roles: dict[str, Role]) -> Node:
     """Put tools from tools.py and the registry beside those in agency.yaml, which wins per key."""
     written = root.children.get("tools") or root.with_children({})
     if not isinstance(root.value, dict) or not isinstance(written.value, dict | None):
@@ -170,9 +165,7 @@ def _whole_schema(head: Node, names: dict[str, Any], problems: list[Problem]) ->
     models = {name: value for name, value in names.items() if hasattr(value, "model_json_schema")}
     models.pop("BaseModel", None)
     if "output" in head.children:
-        problems.append(
-            node.problem("duplicate-key", "the role has output and output_schema", "keep one")
-        )
+        problems.append(node.problem("duplicate-key", "the role has output and output_schema", "keep one"))
     elif not isinstance(node.value, str):
         return {"output": shorthand.shape(node, problems)}
     elif node.value in models:
@@ -195,7 +188,5 @@ def _files(agency: Agency, folder: Path, problems: list[Problem]) -> dict[str, s
                     files[use.text] = read_text(path, name)
             else:
                 cause = f"there is no file '{name}' inside the agency's folder"
-                problems.append(
-                    use.at.problem(use.key, "unknown-file", cause, f"put it in {folder}")
-                )
+                problems.append(use.at.problem(use.key, "unknown-file", cause, f"put it in {folder}"))
     return files

@@ -15,9 +15,7 @@ Trail = tuple[str, ...]
 _SHOWN = 8
 
 
-def exposed(
-    agency: Agency, tool: Tool, approvers: Iterable[Decider], arguments: Iterable[str]
-) -> list[str]:
+def exposed(agency: Agency, tool: Tool, approvers: Iterable[Decider], arguments: Iterable[str]) -> list[str]:
     """Which of these arguments of a write outside text may not reach, under these approvers."""
     deciders = list(approvers)
     if not tool.writes or any(d.by not in agency.roles for d in deciders):
@@ -46,9 +44,7 @@ def outside_problems(agency: Agency, order: list[str]) -> Iterator[Problem]:
         roots = map(uses.root_of, uses.dependencies(agency, step).paths)
         read = next((trails[root] for root in roots if root in trails), ())
         names = uses.tools_of(agency, step)
-        heard = [
-            n for n in (*names, *_reviewers_tools(agency, step)) if not agency.tools[n].trusted
-        ]
+        heard = [n for n in (*names, *_reviewers_tools(agency, step)) if not agency.tools[n].trusted]
         if trail := read or tuple(f"tool '{name}'" for name in heard[:1]):
             short = trail if len(trail) < _SHOWN else (*trail[:2], "…", *trail[4:])
             trails[step.name] = (*short, f"step '{step.name}'")
@@ -100,11 +96,7 @@ def _reaching(step: Step, call: Step | Undo, trails: dict[str, Trail]) -> dict[s
 
 
 def _write_problems(
-    agency: Agency,
-    step: Step,
-    tool: Tool,
-    deciders: tuple[Decider, ...],
-    reaching: dict[str, Trail],
+    agency: Agency, step: Step, tool: Tool, deciders: tuple[Decider, ...], reaching: dict[str, Trail]
 ) -> Iterator[Problem]:
     # Outside text may also see to it that a condition is false.
     approvers = [decider for decider in deciders if not decider.when]

@@ -57,9 +57,7 @@ def _json_lines(text: str, agency: Agency) -> Rows:
     for line, written in enumerate(text.split("\n"), 1):
         row: dict[str, Any] | str | UsageError | None
         try:
-            row = (
-                msgspec.json.decode(written, type=dict[str, Any] | str) if written.strip() else None
-            )
+            row = msgspec.json.decode(written, type=dict[str, Any] | str) if written.strip() else None
         except (msgspec.DecodeError, RecursionError) as error:
             fix = 'write one JSON object on each line, such as {"request": "…"}'
             row = UsageError("bad-input", str(error), fix)
@@ -80,9 +78,7 @@ def _table(text: str, agency: Agency) -> Rows:
             if fault := _naming_fault(tuple(filter(None, header)), tuple(fields)):
                 yield line, fault
                 return
-        elif any(cells[len(header) :]) or any(
-            c and not h for h, c in zip(header, cells, strict=False)
-        ):
+        elif any(cells[len(header) :]) or any(c and not h for h, c in zip(header, cells, strict=False)):
             fix = "put a value in double quotes when it has the separator in it"
             yield line, UsageError("bad-input", "it has a value under no column's name", fix)
         else:

@@ -9,10 +9,7 @@ from agency_agents.errors import Problem, nearest, suggest
 from agency_agents.values import Schema
 
 TYPES: dict[str, Schema] = {
-    **{
-        name: {"type": name}
-        for name in ("string", "integer", "number", "boolean", "object", "array")
-    },
+    **{name: {"type": name} for name in ("string", "integer", "number", "boolean", "object", "array")},
     "null": {"type": "null"},
     "any": {},
     "folder": {"type": "string", "format": "folder"},
@@ -75,9 +72,7 @@ def _valid(schema: Schema, node: Node, problems: list[Problem]) -> Schema:
         fix = "correct the value"
         if "$ref" in str(schema):
             fix += "; a $ref may point only inside the same schema"
-        problems.append(
-            node.problem("bad-schema", f"this is not a valid JSON Schema: {fault}", fix)
-        )
+        problems.append(node.problem("bad-schema", f"this is not a valid JSON Schema: {fault}", fix))
         return {}
     return schema
 
@@ -134,9 +129,7 @@ def _part(node: Node, problems: list[Problem]) -> Any:
 
 def _with_valid_default(schema: Schema, node: Node, problems: list[Problem]) -> Schema:
     schema = _valid(schema, node, problems)
-    if schema.get("default") is not None and (
-        faults := violations(validator(schema), schema["default"])
-    ):
+    if schema.get("default") is not None and (faults := violations(validator(schema), schema["default"])):
         cause = f"the default does not fit: {faults[0].removeprefix('the whole: ')}"
         problems.append(node.problem("bad-schema", cause, "change the default or the type"))
     return schema

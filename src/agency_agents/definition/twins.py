@@ -8,12 +8,7 @@ from msgspec import Meta, field
 
 from agency_agents.definition.agency import Agency, Defined, ModelSpec, Seconds
 from agency_agents.definition.build import build
-from agency_agents.definition.expressions import (
-    ExpressionError,
-    paths_in,
-    paths_in_template,
-    templates_in,
-)
+from agency_agents.definition.expressions import ExpressionError, paths_in, paths_in_template, templates_in
 from agency_agents.definition.schemas import PathError, schema_at
 from agency_agents.definition.yaml_tree import parse, read_text
 from agency_agents.errors import DefinitionError, Problem, suggest
@@ -59,10 +54,7 @@ def load_rules(agency: Agency, problems: list[Problem]) -> Rules:
     except DefinitionError as error:
         problems += error.problems
         return Rules()
-    for kind, given, known in (
-        ("role", rules.roles, agency.roles),
-        ("tool", rules.tools, agency.tools),
-    ):
+    for kind, given, known in (("role", rules.roles, agency.roles), ("tool", rules.tools, agency.tools)):
         for name, listed in given.items():
             if name not in known:
                 cause, fix = f"there is no {kind} '{name}'", suggest(name, known, f"{kind}s")

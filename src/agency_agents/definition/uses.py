@@ -40,9 +40,7 @@ def uses_of(agency: Agency, step: Step) -> Iterator[Use]:
     yield from _expression(at, "each", step.each)
     yield from _expression(at, "when", step.when)
     for key in ("goal", "ask", "acceptance"):
-        yield from templates(
-            at, key, list(step.acceptance) if key == "acceptance" else getattr(step, key)
-        )
+        yield from templates(at, key, list(step.acceptance) if key == "acceptance" else getattr(step, key))
     for name, value in step.with_.items():
         yield from templates(at, f"with.{name}", value)
     if step.parts:

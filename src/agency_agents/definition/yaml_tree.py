@@ -40,9 +40,7 @@ class Node:
 
     def with_children(self, children: dict[str, "Node"]) -> "Node":
         """A mapping at this place."""
-        return Node(
-            {key: node.value for key, node in children.items()}, self.file, self.line, children
-        )
+        return Node({key: node.value for key, node in children.items()}, self.file, self.line, children)
 
     def problem(self, code: str, cause: str, fix: str) -> Problem:
         return Problem(self.file, self.line, code, cause, fix)
@@ -51,9 +49,7 @@ class Node:
         lines = {"": self.line}
         for key, child in self.children.items():
             lines[key] = child.line
-            lines |= {
-                f"{key}.{k}": n.line for k, n in child.children.items() if n.line != child.line
-            }
+            lines |= {f"{key}.{k}": n.line for k, n in child.children.items() if n.line != child.line}
         return Place(self.file, lines, unread)
 
 
@@ -118,9 +114,7 @@ def _syntax_fix(text: str, line: int) -> str:
 class _Walk:
     """Expands aliases as it goes, so it counts nodes: ten lines can stand for a billion."""
 
-    def __init__(
-        self, yaml: YAML, file: str, first_line: int, problems: list[Problem] | None
-    ) -> None:
+    def __init__(self, yaml: YAML, file: str, first_line: int, problems: list[Problem] | None) -> None:
         self.construct, self.file, self.first_line = yaml.constructor, file, first_line
         self.problems = problems
         self.count = self.characters = 0

@@ -52,8 +52,7 @@ class AnthropicModel(remote.HttpModel):
             body["temperature"] = min(plan.temperature, 1)
         if plan.tools:
             body["tools"] = [
-                {"name": tool.name, "description": tool.description, "input_schema": tool.schema}
-                for tool in plan.tools
+                {"name": tool.name, "description": tool.description, "input_schema": tool.schema} for tool in plan.tools
             ]
         if plan.force:
             body["tool_choice"] = {"type": "any"}

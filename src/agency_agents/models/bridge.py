@@ -35,9 +35,7 @@ class BridgedModel(remote.Remote):
         super().check()
         if self.spec.base_url or self.spec.api_key_env:
             fix = "remove them, and set the provider's own environment variables"
-            raise UsageError(
-                "bad-model", f"'{self.spec.use}' takes no base_url or api_key_env", fix
-            )
+            raise UsageError("bad-model", f"'{self.spec.use}' takes no base_url or api_key_env", fix)
         if not importlib.util.find_spec("pydantic_ai"):
             raise SetupError.missing_extra("providers", f"'{self.spec.use}'")
         from pydantic_ai.providers import infer_provider_class
@@ -105,9 +103,7 @@ class BridgedModel(remote.Remote):
             raise fault(400, error.message) from error
         except errors.ModelAPIError as error:
             unsent = getattr(error, "phase", None) in ("pool", "connect")
-            raise CallError(
-                "connection", error.message, transient=True, unsent=unsent, unknown=not unsent
-            ) from error
+            raise CallError("connection", error.message, transient=True, unsent=unsent, unknown=not unsent) from error
         return _reply(response)
 
     async def close(self) -> None:
@@ -120,9 +116,7 @@ def _parameters(plan: Plan) -> Any:
     from pydantic_ai.tools import ToolDefinition
 
     tools = [
-        ToolDefinition(
-            name=t.name, description=t.description, parameters_json_schema=t.schema, strict=False
-        )
+        ToolDefinition(name=t.name, description=t.description, parameters_json_schema=t.schema, strict=False)
         for t in plan.tools
     ]
     if plan.mode != "schema":
@@ -169,9 +163,7 @@ def _reply(response: Any) -> Reply:
         raise CallError("provider", "it broke off in mid-reply", transient=True, unknown=True)
     if any(part.part_kind == "thinking" or part.provider_details for part in response.parts):
         opaque[_RESPONSE] = ModelMessagesTypeAdapter.dump_python([response], mode="json")[0]
-    calls = (
-        ToolCall(c.tool_call_id, c.tool_name, c.args_as_json_str()) for c in response.tool_calls
-    )
+    calls = (ToolCall(c.tool_call_id, c.tool_name, c.args_as_json_str()) for c in response.tool_calls)
     return Reply(
         response.text or "",
         tuple(calls),

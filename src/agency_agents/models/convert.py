@@ -13,8 +13,7 @@ from numpy.typing import NDArray
 def convert(folder: Path, target: Path) -> None:
     """Raises ValueError for any other family: its tokeniser would be silently wrong."""
     config, tokenizer, chat = (
-        json.loads((folder / name).read_bytes())
-        for name in ("config.json", "tokenizer.json", "tokenizer_config.json")
+        json.loads((folder / name).read_bytes()) for name in ("config.json", "tokenizer.json", "tokenizer_config.json")
     )
     if (config.get("model_type"), config.get("vocab_size")) != ("llama", 49152):
         raise ValueError("only SmolLM2 can be converted here; name a .gguf file")
@@ -51,9 +50,7 @@ def _describe(writer: gguf.GGUFWriter, config: dict[str, Any]) -> None:
         add(config[key])
 
 
-def _add_vocabulary(
-    writer: gguf.GGUFWriter, config: dict[str, Any], tokenizer: dict[str, Any], template: str
-) -> None:
+def _add_vocabulary(writer: gguf.GGUFWriter, config: dict[str, Any], tokenizer: dict[str, Any], template: str) -> None:
     by_id = {id: token for token, id in tokenizer["model"]["vocab"].items()}
     types = [gguf.TokenType.NORMAL] * len(by_id)
     for added in tokenizer["added_tokens"]:

@@ -17,10 +17,7 @@ def without_tools(request: Request) -> Request:
     messages: list[Message] = []
     for message in request.messages:
         if message.calls:
-            text = "\n".join(
-                f'{{"{TOOL}": {dumps(c.name)}, "{ARGUMENTS}": {c.arguments}}}'
-                for c in message.calls
-            )
+            text = "\n".join(f'{{"{TOOL}": {dumps(c.name)}, "{ARGUMENTS}": {c.arguments}}}' for c in message.calls)
             message = Message("assistant", text)
         elif message.role == "tool":
             message = Message("user", f"Result: {message.text}")
@@ -30,9 +27,7 @@ def without_tools(request: Request) -> Request:
     if not frame.tools:
         return replace(request, messages=tuple(messages))
     forms = [closed({TOOL: {"const": tool.name}, ARGUMENTS: tool.schema}) for tool in frame.tools]
-    listed = "\n".join(
-        f"{tool.description}\n{sketch(form)}" for tool, form in zip(frame.tools, forms, strict=True)
-    )
+    listed = "\n".join(f"{tool.description}\n{sketch(form)}" for tool, form in zip(frame.tools, forms, strict=True))
     own = [] if frame.schema is None else frame.schema.get("anyOf", [frame.schema])
     system = f"{frame.system}\n\nTo use a tool, reply with its JSON. Your tools:\n{listed}"
     frame = replace(frame, system=system, schema={"anyOf": [*own, *forms]}, tools=())
@@ -46,7 +41,5 @@ def with_calls(reply: Reply, request: Request) -> Reply:
         return reply
     if not isinstance(value, dict) or TOOL not in value:
         return reply
-    call = ToolCall(
-        f"call_{len(request.messages)}", str(value[TOOL]), dumps(value.get(ARGUMENTS, {}))
-    )
+    call = ToolCall(f"call_{len(request.messages)}", str(value[TOOL]), dumps(value.get(ARGUMENTS, {})))
     return replace(reply, text="", calls=(call,))

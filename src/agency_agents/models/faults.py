@@ -49,9 +49,7 @@ def fault(status: int, error: Any, retry_after: float = 0) -> CallError:
     transient = status in (408, 409) or status >= 500
     cause = f"it reported an error {said}"
     # After a 200 the model had started, so the tokens may be charged.
-    return CallError(
-        "provider", cause, transient=transient, unknown=inside, retry_after=retry_after
-    )
+    return CallError("provider", cause, transient=transient, unknown=inside, retry_after=retry_after)
 
 
 def excerpt(text: str) -> str:

@@ -15,12 +15,7 @@ _KEPT = frozenset(
     | {"minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum"}
 )
 _FORMATS = ("date", "time", "date-time", "email", "uuid")
-_LAYOUT = {
-    "whitespace_flexible": False,
-    "item_separator": ", ",
-    "key_separator": ": ",
-    "lenient": True,
-}
+_LAYOUT = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": ", "lenient": True}
 _MAX_ITEMS = 30
 """Without a bound, a small model can repeat an element until its tokens run out."""
 _NEVER = r"0-9\x00-\x1f"
@@ -40,9 +35,7 @@ def _decodable(schema: Any) -> Schema:
     kept = {key: value for key, value in schema.items() if key in _KEPT and value != []}
     if "properties" in schema:
         kept["properties"] = {name: _decodable(part) for name, part in schema["properties"].items()}
-        kept["additionalProperties"] = (
-            not set(kept.get("required", ())) <= kept["properties"].keys()
-        )
+        kept["additionalProperties"] = not set(kept.get("required", ())) <= kept["properties"].keys()
     elif isinstance(schema.get("additionalProperties"), dict):
         kept["additionalProperties"] = _decodable(schema["additionalProperties"])
     if "prefixItems" in schema:

@@ -57,14 +57,8 @@ class LocalModel(Model):
 
         params = xllamacpp.CommonParams()
         params.model.path, params.n_ctx, params.n_parallel = str(path), self.window, 1
-        usable = (
-            len(os.sched_getaffinity(0))
-            if hasattr(os, "sched_getaffinity")
-            else os.cpu_count() or 1
-        )
-        threads = self.spec.profile.get("threads") or (
-            usable if usable <= 4 else max(usable // 2, 4)
-        )
+        usable = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+        threads = self.spec.profile.get("threads") or (usable if usable <= 4 else max(usable // 2, 4))
         params.cpuparams.n_threads = params.cpuparams_batch.n_threads = threads
         # It always listens on a loopback port. Nobody is given the key.
         params.api_keys, params.ui = [secrets.token_urlsafe()], False

@@ -71,7 +71,6 @@ def _message(message: Message, names: dict[str, str]) -> dict[str, Any]:
         sent |= {"tool_call_id": message.call_id, "tool_name": names.get(message.call_id, "")}
     if message.calls:
         sent["tool_calls"] = [
-            {"id": c.id, "function": {"name": names[c.id], "arguments": remote.arguments_of(c)}}
-            for c in message.calls
+            {"id": c.id, "function": {"name": names[c.id], "arguments": remote.arguments_of(c)}} for c in message.calls
         ]
     return sent

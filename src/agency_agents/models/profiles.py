@@ -73,9 +73,7 @@ PROVIDERS = {
             "schema_with_tools": True,
         },
     ),
-    "gemini": Provider(
-        "https://generativelanguage.googleapis.com/v1beta/openai", "GEMINI_API_KEY", prices="google"
-    ),
+    "gemini": Provider("https://generativelanguage.googleapis.com/v1beta/openai", "GEMINI_API_KEY", prices="google"),
     "deepseek": Provider(
         "https://api.deepseek.com",
         "DEEPSEEK_API_KEY",
@@ -99,19 +97,14 @@ PROVIDERS = {
     "ollama": Provider(
         "http://127.0.0.1:11434",
         url_env="OLLAMA_HOST",
-        profile=_OWN_SERVER
-        | {"modes": ("schema", "json", "prompt"), "force_tool": False, "choices": True, "slots": 1},
+        profile=_OWN_SERVER | {"modes": ("schema", "json", "prompt"), "force_tool": False, "choices": True, "slots": 1},
     ),
     "vllm": Provider("http://127.0.0.1:8000/v1", profile=_OWN_SERVER),
     "llamacpp": Provider("http://127.0.0.1:8080/v1", profile=_OWN_SERVER | {"choices": True}),
 }
 _BY_HOST: dict[str, dict[str, Any]] = {
     # Its imitators may ignore max_completion_tokens, and then nothing would cap a reply.
-    "api.openai.com": {
-        "cap_field": "max_completion_tokens",
-        "objects": "strict",
-        "keywords": _STRICT,
-    },
+    "api.openai.com": {"cap_field": "max_completion_tokens", "objects": "strict", "keywords": _STRICT}
 }
 _BY_NAME: dict[str, dict[str, Any]] = {
     r"[:/](o\d|gpt-([5-9]|\d\d(?!-turbo)))": {"temperature": False},

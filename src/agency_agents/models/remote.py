@@ -159,9 +159,7 @@ class HttpModel(Remote):
             await wire.aclose()
 
 
-def usage(
-    input: int | None, output: int | None, cached: int = 0, written: int = 0, reasoning: int = 0
-) -> Usage | None:
+def usage(input: int | None, output: int | None, cached: int = 0, written: int = 0, reasoning: int = 0) -> Usage | None:
     """None unless both counts are there. No prompt is free, so zero is a server's filler."""
     if not input or output is None or min(input, output, cached, written, reasoning) < 0:
         return None

@@ -65,8 +65,7 @@ def as_reply(said: Any, request: Request) -> Reply:
         return said
     wanted = (said,) if isinstance(said, Call) else said if isinstance(said, tuple) else ()
     calls = tuple(
-        ToolCall(f"call_{len(request.messages)}_{n}", call.tool, dumps(call.arguments))
-        for n, call in enumerate(wanted)
+        ToolCall(f"call_{len(request.messages)}_{n}", call.tool, dumps(call.arguments)) for n, call in enumerate(wanted)
     )
     text = "" if calls else as_text(said)
     written = estimate_tokens(text + "".join(call.arguments for call in calls))

@@ -12,22 +12,14 @@ def sketch(schema: Any) -> str:
     if not isinstance(schema, dict):
         return "<anything>"
     if EVIDENCE in schema:
-        return (
-            '"<a sentence copied from the source>"'
-            if schema[EVIDENCE] == "quote"
-            else '"<its source>"'
-        )
+        return '"<a sentence copied from the source>"' if schema[EVIDENCE] == "quote" else '"<its source>"'
     if "const" in schema or "enum" in schema:
         values = schema.get("enum") or [schema.get("const")]
         return " | ".join(shorten(dumps(value), 40) for value in values[:_MAX_CHOICES])
     if forms := schema.get("anyOf") or schema.get("oneOf"):
         return " or ".join(dict.fromkeys(map(sketch, forms)))
     if "properties" in schema:
-        return (
-            "{"
-            + ", ".join(f"{dumps(k)}: {sketch(v)}" for k, v in schema["properties"].items())
-            + "}"
-        )
+        return "{" + ", ".join(f"{dumps(k)}: {sketch(v)}" for k, v in schema["properties"].items()) + "}"
     if schema.get("type") == "array":
         items = schema.get("prefixItems") or [schema.get("items")]
         return "[]" if schema.get("maxItems") == 0 else f"[{sketch(items[0])}, ...]"

@@ -38,9 +38,7 @@ class Wire:
         method, data = ("GET", None) if body is None else ("POST", msgspec.json.encode(body))
         try:
             # A redirect would take the key and the prompt to a host that nobody configured.
-            async with self._session.request(
-                method, self._url, data=data, allow_redirects=False
-            ) as response:
+            async with self._session.request(method, self._url, data=data, allow_redirects=False) as response:
                 raw = bytearray()
                 while part := await response.content.readany():
                     raw += part
@@ -53,9 +51,7 @@ class Wire:
 
     def _lost(self, error: aiohttp.ClientError) -> CallError:
         proxied = isinstance(error, aiohttp.ClientHttpProxyError)
-        unsent = proxied or isinstance(
-            error, aiohttp.ClientConnectorError | aiohttp.ConnectionTimeoutError
-        )
+        unsent = proxied or isinstance(error, aiohttp.ClientConnectorError | aiohttp.ConnectionTimeoutError)
         # The text of a proxy's error holds its URL, password and all.
         why = f"the proxy answered {getattr(error, 'status', '')}" if proxied else error
         return CallError(

@@ -17,19 +17,12 @@ Faults = Callable[[dict[str, Any]], list[str]]
 
 
 async def approve(
-    job: Job,
-    approvers: Sequence[Decider],
-    tool: Tool,
-    arguments: dict[str, Any],
-    covers: str,
-    faults: Faults,
+    job: Job, approvers: Sequence[Decider], tool: Tool, arguments: dict[str, Any], covers: str, faults: Faults
 ) -> dict[str, Any]:
     """The arguments as approved, which a person may have edited. Raises Refused."""
     who = job.task.card.to if job.attempt.role else f"Step '{job.task.id}'"
     title = f"{who} wants to call {tool.name}"
-    proposal = _Approval(
-        "approval", title, tool.name, arguments, covers, tool.input_schema or {}, faults
-    )
+    proposal = _Approval("approval", title, tool.name, arguments, covers, tool.input_schema or {}, faults)
     _require(await decide(job, approvers, proposal), f"the call to '{tool.name}'")
     approved: dict[str, Any] = proposal.value
     return approved
@@ -40,25 +33,20 @@ async def grant(job: Job, wanted: Grant, reason: str) -> float:
     title = f"{job.task.card.to} asks to be granted {wanted.tool}"
     terms = {"role": job.task.card.to, "reason": reason, "time": f"{wanted.time:g}s"}
     _require(
-        await decide(job, wanted.by, _Approval("grant", title, wanted.tool, terms)),
-        f"the grant of '{wanted.tool}'",
+        await decide(job, wanted.by, _Approval("grant", title, wanted.tool, terms)), f"the grant of '{wanted.tool}'"
     )
     return job.now() + wanted.time
 
 
 def _require(ruling: Ruling, what: str) -> None:
     if not ruling.agreed:
-        raise Refused(
-            "rejected", f"{ruling.by} rejected {what}" + f": {ruling.reason}" * bool(ruling.reason)
-        )
+        raise Refused("rejected", f"{ruling.by} rejected {what}" + f": {ruling.reason}" * bool(ruling.reason))
 
 
 def read_decision(by: str, output: Any) -> Ruling | str:
     fields = output if isinstance(output, dict) else {"decision": output}
     words = {str(fields[key]).upper() for key in ("decision", "status", "verdict") if key in fields}
-    reason = as_text(fields.get("reason") or "") + (
-        f" [{id}]" if (id := fields.get("evidence_id")) else ""
-    )
+    reason = as_text(fields.get("reason") or "") + (f" [{id}]" if (id := fields.get("evidence_id")) else "")
     if words in ({"APPROVED"}, {"REJECTED"}):
         return Ruling(words == {"APPROVED"}, by, reason)
     if words == {"PENDING"}:
@@ -84,9 +72,7 @@ class _Approval(Proposal):
         async def as_it_is(job: Job, value: Any) -> tuple[Any, list[str]]:
             return value, []
 
-        proposal = {"request": self._title, **self.for_tool()} | (
-            {"then": self._covers} if self._covers else {}
-        )
+        proposal = {"request": self._title, **self.for_tool()} | ({"then": self._covers} if self._covers else {})
         return Assignment(shown | {"proposal": proposal}, prompts.APPROVE, APPROVAL, as_it_is)
 
     def for_tool(self) -> dict[str, Any]:

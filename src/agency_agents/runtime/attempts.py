@@ -52,9 +52,7 @@ async def subtask(job: Job, to: str, work: Work, step: str = "", goal: str = "")
     return task
 
 
-async def _attempts(
-    run: Run, task: Task, work: Work, on_failure: str, newer: dict[str, int]
-) -> tuple[Any, Attempt]:
+async def _attempts(run: Run, task: Task, work: Work, on_failure: str, newer: dict[str, int]) -> tuple[Any, Attempt]:
     """`newer` gets the versions that its reopenings made. Later attempts read those too."""
     step = run.agency.flow[task.card.step]
     role = run.agency.roles.get(task.card.to) if task.card.parent or step.role else None
@@ -80,9 +78,7 @@ async def _attempts(
         if failure.code == "diverged":
             continue
         if failure.fallback and (following := chain[model + 1 : model + 2]):
-            job.record(
-                "fallback", f"{failure.cause}; used {getattr(following[0], 'use', '')} instead"
-            )
+            job.record("fallback", f"{failure.cause}; used {getattr(following[0], 'use', '')} instead")
             model, retried = model + 1, ""
             continue
         answer = _last_resort(job, failure, on_failure, history)

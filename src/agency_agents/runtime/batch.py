@@ -57,9 +57,7 @@ class Batch:
         """By line, for each row that has been started, now or earlier."""
         seen: Counter[str] = Counter()
         for line, row in rows.items():
-            same = digest(
-                [name, agency.folder, options.get("twin"), options.get("shadow"), row], 32
-            )
+            same = digest([name, agency.folder, options.get("twin"), options.get("shadow"), row], 32)
             seen[same] += 1
             self._names[line] = f"row-{same}-{seen[same]}"
             if run := runner.store.run_named(self._names[line]):
@@ -78,15 +76,10 @@ class Batch:
 
     async def _row(self, line: int) -> Result | None:
         runner, name = self._runner, self._names[line]
-        options: dict[str, Any] = self._options | {
-            "seed": self._options.get("seed", 0) + line,
-            "name": name,
-        }
+        options: dict[str, Any] = self._options | {"seed": self._options.get("seed", 0) + line, "name": name}
         pool = self.pool if self._limited else None
         try:
-            self.results[line] = await runner.run(
-                self._agency, self.rows[line], pool=pool, **options
-            )
+            self.results[line] = await runner.run(self._agency, self.rows[line], pool=pool, **options)
         except (StoreError, asyncio.CancelledError) as error:
             if run := runner.store.run_named(name):
                 self.results[line] = runner.result(run)

@@ -140,17 +140,11 @@ class Conversation:
     def _narrowed(self) -> Schema | None:
         sources, assignment = list(self._job.attempt.sources.values()), self._assignment
         visible = "\n".join((all_text(assignment.shown), *self._belt.results))
-        quotes = [
-            q
-            for q in quotable(sources, visible)
-            if not any(q[0] in used for used in assignment.used_quotes)
-        ]
+        quotes = [q for q in quotable(sources, visible) if not any(q[0] in used for used in assignment.used_quotes)]
         return Choices(quotes, sources, self._job.run.input_text).narrow(assignment.contract)
 
     def _seen(self) -> str:
-        return "\n".join(
-            (self._role.instructions, *(m.text for m in self._messages if m.role != "assistant"))
-        )
+        return "\n".join((self._role.instructions, *(m.text for m in self._messages if m.role != "assistant")))
 
     def _say(self, text: str) -> None:
         self._messages.append(Message("user", text))

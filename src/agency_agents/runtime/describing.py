@@ -63,9 +63,7 @@ def without_unnamed(agency: Agency, tools: dict[str, Tool], problems: list[Probl
                 kept[name] = replace(tool, input_schema=None, output_schema=None)
     # A misspelt name is about to be reported, and its fix should list what the server has.
     misspelt = {name.partition(".")[0] for name in names - tools.keys()}
-    return replace(
-        agency, tools={n: t for n, t in tools.items() if n.partition(".")[0] in misspelt} | kept
-    )
+    return replace(agency, tools={n: t for n, t in tools.items() if n.partition(".")[0] in misspelt} | kept)
 
 
 def _names(agency: Agency) -> set[str]:
@@ -122,9 +120,7 @@ def _served(
     for name in written.keys() - found.keys():
         cause, fix = f"the server has no tool '{name}'", suggest(name, found, "tools on it")
         problems.append(server.at.problem(f"tools.{name}", "unknown-tool", cause, fix))
-    takes = {
-        name: schemas.properties_of(schemas.inline(s.input_schema)) for name, s in found.items()
-    }
+    takes = {name: schemas.properties_of(schemas.inline(s.input_schema)) for name, s in found.items()}
     taken = {argument for arguments in takes.values() for argument in arguments}
     tools = {}
     for name, signature in found.items():

@@ -38,9 +38,7 @@ def recorded(job: Job, hash: str) -> Call | None:
     return call
 
 
-async def with_retries(
-    job: Job, hash: str, retries: int, send: Callable[[Job], Awaitable[Call]]
-) -> list[Call]:
+async def with_retries(job: Job, hash: str, retries: int, send: Callable[[Job], Awaitable[Call]]) -> list[Call]:
     """For a call that is safe to repeat. Returns every try; the last may have failed too.
 
     A task's limits are measured from the journal, so they trip at the same place on every pass.
@@ -102,9 +100,7 @@ async def send(
     return run.state.calls[intent.key]
 
 
-def _outcome(
-    job: Job, intent: ev.CallStarted, work: asyncio.Task[Outcome], waited: float | None
-) -> ev.CallEnded:
+def _outcome(job: Job, intent: ev.CallStarted, work: asyncio.Task[Outcome], waited: float | None) -> ev.CallEnded:
     if waited is not None or work.cancelled():
         error: BaseException | None = CallError(
             "timeout", f"no reply within {waited or 0:.3g}s", transient=True, unknown=True
@@ -119,13 +115,9 @@ def _outcome(
     elif not isinstance(error, CallError):
         error = CallError("error", f"{type(error).__name__}: {error}", unknown=True)
     cause = shorten(job.run.world.redact(error.cause.encode(errors="replace").decode()), 2000)
-    fault = ev.Fault(
-        error.code, cause, error.transient, error.unknown, error.unsent, error.retry_after
-    )
+    fault = ev.Fault(error.code, cause, error.transient, error.unknown, error.unsent, error.retry_after)
     counted = Usage(intent.reserved.model_calls, intent.reserved.tool_calls)
-    return ev.CallEnded(
-        intent.key, fault=fault, usage=intent.reserved if fault.unknown else counted
-    )
+    return ev.CallEnded(intent.key, fault=fault, usage=intent.reserved if fault.unknown else counted)
 
 
 def record_instead(job: Job, intent: ev.CallStarted, result: Any) -> Call:

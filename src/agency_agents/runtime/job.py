@@ -85,14 +85,9 @@ class Job:
         if deadline and kind != "outcome":  # whether a write happened has no safe default
             leaving = (deadline.default, "skip", "reject")
             if choice := next((c for c in leaving if c in choices), None):
-                more |= {
-                    "deadline": time.time() + deadline.after,
-                    "default": (choice, deadline.text),
-                }
+                more |= {"deadline": time.time() + deadline.after, "default": (choice, deadline.text)}
         answer = self.run.ask(f"{self.key}/{kind}", kind, text, choices, task=self.task.id, **more)
-        said = f"{answer.by} chose to {answer.choice} it" + (
-            f": {answer.value}" if answer.value else ""
-        )
+        said = f"{answer.by} chose to {answer.choice} it" + (f": {answer.value}" if answer.value else "")
         if answer.choice == "skip":
             raise Skipped(said)
         if answer.choice == "abort":

@@ -19,9 +19,7 @@ _LINGER_SECONDS = 0.002
 
 
 class Journal:
-    def __init__(
-        self, state: RunState, tail: Tail, commits: "Commits", listener: Listener | None
-    ) -> None:
+    def __init__(self, state: RunState, tail: Tail, commits: "Commits", listener: Listener | None) -> None:
         self.state, self.tail = state, tail
         self._commits, self._listener = commits, listener
         self._waiters: list[asyncio.Future[None]] = []
@@ -72,11 +70,7 @@ class Commits:
             if self._due:
                 self._due.cancel()
             loop, self._urgent = asyncio.get_running_loop(), urgent
-            self._due = (
-                loop.call_soon(self.flush)
-                if urgent
-                else loop.call_later(_LINGER_SECONDS, self.flush)
-            )
+            self._due = loop.call_soon(self.flush) if urgent else loop.call_later(_LINGER_SECONDS, self.flush)
 
     def flush(self) -> None:
         if self._due:

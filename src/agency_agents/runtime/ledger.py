@@ -47,11 +47,7 @@ def _spent(run: Run, wanted: Usage) -> Halted:
 def out_of_budget(run: Run, name: str, limit: float, cause: str, needed: float) -> Halted:
     more = f"{2 * needed:.0f}" if needed >= 1 else f"{max(2 * needed, 0.01):.2f}"
     way_on = f"agency resume {run.state.id} --budget {name}={more}"
-    return run.halt(
-        "stopped",
-        "budget",
-        f"the budget of {limit:,.10g} {name} is spent: {cause}. Continue: {way_on}",
-    )
+    return run.halt("stopped", "budget", f"the budget of {limit:,.10g} {name} is spent: {cause}. Continue: {way_on}")
 
 
 def tokens_left(job: Job, about_to_use: int = 0) -> int | None:
@@ -59,9 +55,7 @@ def tokens_left(job: Job, about_to_use: int = 0) -> int | None:
     if (role := job.attempt.role) is None:
         return None
     limits = {"limits.tokens": role.limits.tokens}
-    limits["expected_tokens"] = (
-        role.expected_tokens and role.expected_tokens * EXPECTED_TOKENS_FACTOR
-    )
+    limits["expected_tokens"] = role.expected_tokens and role.expected_tokens * EXPECTED_TOKENS_FACTOR
     if not (caps := [(cap, key) for key, cap in limits.items() if cap]):
         return None
     (cap, key), used = min(caps), job.attempt.usage.tokens

@@ -63,9 +63,7 @@ def _chosen(world: World, agency: Agency, model: ModelChoice) -> dict[str, tuple
         return dict.fromkeys(("default", *models), one)
     for tier, name in (model or {}).items():
         if tier not in (known := dict.fromkeys((*TIERS, *models))):
-            raise UsageError(
-                "unknown-model", f"there is no tier '{tier}'", suggest(tier, known, "tiers")
-            )
+            raise UsageError("unknown-model", f"there is no tier '{tier}'", suggest(tier, known, "tiers"))
         models[tier] = chain(name)
     # With tiers but no default, the strongest one given serves the rest.
     given = (models[tier] for tier in ("default", "strong", "small") if models.get(tier))
@@ -79,9 +77,7 @@ def tiers_in_use(agency: Agency) -> set[str]:
     return {tier if agency.models.get(tier) else "default" for tier in models}
 
 
-def _priced(
-    world: World, agency: Agency, problems: list[Problem]
-) -> dict[str, tuple[ModelSpec, ...]]:
+def _priced(world: World, agency: Agency, problems: list[Problem]) -> dict[str, tuple[ModelSpec, ...]]:
     """Prices are pinned here, so that a run's accounts do not change with an upgrade."""
     models = dict(agency.models)
     for tier in tiers_in_use(agency):
@@ -89,9 +85,7 @@ def _priced(
     return models
 
 
-def _with_price(
-    world: World, agency: Agency, spec: ModelSpec, problems: list[Problem]
-) -> ModelSpec:
+def _with_price(world: World, agency: Agency, spec: ModelSpec, problems: list[Problem]) -> ModelSpec:
     with reported(world, spec.at, "use", problems):
         model = world.model(spec)
         spec = replace(spec, price=spec.price or model.price())

@@ -18,9 +18,7 @@ _PROVIDER_TOKENS = 400
 """What a provider may add around a request: its chat template and tool instructions."""
 
 
-async def call_model(
-    job: Job, frame: Frame, messages: tuple[Message, ...], follows: str, known: int
-) -> Reply:
+async def call_model(job: Job, frame: Frame, messages: tuple[Message, ...], follows: str, known: int) -> Reply:
     """The first `known` messages are in the journal already, under the call that this follows."""
     run, spec, role = job.run, job.attempt.model, job.attempt.role
     assert spec and role
@@ -44,14 +42,10 @@ async def call_model(
             await limiter.wait(spec.rate_limit)
             # No tokeniser makes more than a token of a byte, so this bound always holds.
             bound = len(encoded) + _PROVIDER_TOKENS
-            reserved = await ledger.reserve(
-                run, lambda: ledger.model_call(run, bound, cap, spec.price)
-            )
+            reserved = await ledger.reserve(run, lambda: ledger.model_call(run, bound, cap, spec.price))
 
             async def perform() -> gate.Outcome:
-                reply = await model.reply(
-                    Request(frame, messages, reserved.output_tokens, here.key)
-                )
+                reply = await model.reply(Request(frame, messages, reserved.output_tokens, here.key))
                 used = charge(reply.usage, spec.price) if reply.usage else reserved
                 if reply.cut_short and reserved.output_tokens < cap:  # not the model's fault
                     return ev.Fault("budget", "the budget cut its reply short", True), used
@@ -59,16 +53,7 @@ async def call_model(
 
             new = ev.Payload(messages[known:])
             intent = ev.CallStarted(
-                here.key,
-                job.task.id,
-                "model",
-                spec.use,
-                hash,
-                new,
-                ev.Payload(frame),
-                follows,
-                reserved,
-                notes=notes,
+                here.key, job.task.id, "model", spec.use, hash, new, ev.Payload(frame), follows, reserved, notes=notes
             )
             call = await gate.send(here, intent, spec.timeout or model.timeout, perform)
         return gate.heed_retry_after(limiter, call)

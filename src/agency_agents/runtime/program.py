@@ -21,14 +21,9 @@ class Program:
         for name, needs in self.needs.items():
             for other in needs.all:
                 self.readers[other].append(name)
-        self.outputs = {
-            name: Contract(task_schema(agency, step)) for name, step in agency.flow.items()
-        }
+        self.outputs = {name: Contract(task_schema(agency, step)) for name, step in agency.flow.items()}
         self.cites = any(contract.cites for contract in self.outputs.values())
-        self.systems = {
-            id: prompts.system(role, Contract(role.output).cites)
-            for id, role in agency.roles.items()
-        }
+        self.systems = {id: prompts.system(role, Contract(role.output).cites) for id, role in agency.roles.items()}
         self.tiers = tiers_in_use(agency)
         self._tools: dict[str, tuple[Contract, Contract]] = {}
 
@@ -36,10 +31,7 @@ class Program:
         """For its arguments, and for its result."""
         if name not in self._tools:
             tool = self.agency.tools[name]
-            self._tools[name] = (
-                Contract(tool.input_schema or {}),
-                Contract(tool.output_schema or {}),
-            )
+            self._tools[name] = (Contract(tool.input_schema or {}), Contract(tool.output_schema or {}))
         return self._tools[name]
 
     @cached_property

@@ -60,9 +60,7 @@ async def _reopen(job: Job, changes: Sequence[Mapping[str, Any]], work: Work) ->
             continue
         if not here.recall("version"):
             run.journal.add(ev.StepEnded(step, added=task.id))
-        attempt.reading.advance(
-            step, here.record("version", data=run.state.artifact(step).version).data
-        )
+        attempt.reading.advance(step, here.record("version", data=run.state.artifact(step).version).data)
         attempt.outside |= task.outside
         material[f"new_material_{n}"] = task.output
     return material
@@ -70,9 +68,7 @@ async def _reopen(job: Job, changes: Sequence[Mapping[str, Any]], work: Work) ->
 
 def _watch_for_thrash(job: Job) -> None:
     state = job.run.state
-    accepted = [
-        t.ended or 0 for t in state.tasks.values() if t.state == "done" and not t.card.parent
-    ]
+    accepted = [t.ended or 0 for t in state.tasks.values() if t.state == "done" and not t.card.parent]
     asked = [a.at for id, a in state.answers.items() if state.questions[id].kind == "thrash"]
     since = max(accepted + asked, default=0)
     started = sum(d.kind == "reopen" and d.at > since for d in state.decisions.values())
@@ -98,28 +94,17 @@ class _Draft(Proposal):
         self._verdict = verdicts.verdict_contract(review.may_reopen)
 
     def _faults(self, verdict: Any) -> list[str]:
-        return list(
-            verdicts.verdict_faults(verdict, self.value, self._contract.shape, self._may_reopen)
-        )
+        return list(verdicts.verdict_faults(verdict, self.value, self._contract.shape, self._may_reopen))
 
     def for_role(self, shown: dict[str, Any]) -> Assignment:
         async def vet_verdict(job: Job, verdict: Any) -> tuple[Any, list[str]]:
             return verdict, self._faults(verdict)
 
         card = writing.card(self._job)
-        goal = (
-            f"{prompts.REVIEW} Its author's task was: {card.goal}" if card.goal else prompts.REVIEW
-        )
-        choices = partial(
-            verdicts.verdict_choices, self.value, self._contract.shape, self._may_reopen
-        )
+        goal = f"{prompts.REVIEW} Its author's task was: {card.goal}" if card.goal else prompts.REVIEW
+        choices = partial(verdicts.verdict_choices, self.value, self._contract.shape, self._may_reopen)
         return Assignment(
-            shown | {"work": self.value},
-            goal,
-            self._verdict,
-            vet_verdict,
-            card.acceptance,
-            choices=choices,
+            shown | {"work": self.value}, goal, self._verdict, vet_verdict, card.acceptance, choices=choices
         )
 
     def for_tool(self) -> dict[str, Any]:
@@ -143,14 +128,10 @@ class _Draft(Proposal):
         return f"It was rejected {n} time{'s' * (n > 1)}:\n" + "\n".join(self._rejections)
 
     def ask(self, job: Job, why: str) -> ev.Answered:
-        text = "\n".join(
-            filter(None, (f"Review the output of '{job.task.id}'.", why, pretty(self.value)))
-        )
+        text = "\n".join(filter(None, (f"Review the output of '{job.task.id}'.", why, pretty(self.value))))
         choices = ("accept", *(["revise"] if job.step.role else []), "reject")
         takes = {"accept": self._contract.schema, "revise": WORDS}
-        return job.ask(
-            "review", text, choices, takes=takes, needs_value=("revise",), proposal=self.value
-        )
+        return job.ask("review", text, choices, takes=takes, needs_value=("revise",), proposal=self.value)
 
     async def edit(self, job: Job, value: Any) -> list[str]:
         cited = job.attempt.cited

@@ -75,9 +75,7 @@ class Run:
     halted: ev.RunMoved | None = None
     settled: asyncio.Event = field(default_factory=asyncio.Event)
     """Pulsed when a reservation is settled."""
-    same_call: defaultdict[str, asyncio.Lock] = field(
-        default_factory=lambda: defaultdict(asyncio.Lock)
-    )
+    same_call: defaultdict[str, asyncio.Lock] = field(default_factory=lambda: defaultdict(asyncio.Lock))
 
     def __post_init__(self) -> None:
         self.state = self.journal.state
@@ -115,13 +113,9 @@ class Run:
     def input_text(self) -> str:
         """What the user said. A folder's path is not part of it."""
         fields = properties_of(self.agency.input)
-        return all_text(
-            [v for k, v in self.state.input.items() if fields[k].get("format") != "folder"]
-        )
+        return all_text([v for k, v in self.state.input.items() if fields[k].get("format") != "folder"])
 
-    def ask(
-        self, key: str, kind: str, text: str, choices: tuple[str, ...], **more: Any
-    ) -> ev.Answered:
+    def ask(self, key: str, kind: str, text: str, choices: tuple[str, ...], **more: Any) -> ev.Answered:
         """The answer, once there is one. Until then this raises Waiting."""
         id = "q-" + digest([self.state.id, key], 10)
         if answer := self.state.answers.get(id):

@@ -21,14 +21,7 @@ from agency_agents.definition.build import build
 from agency_agents.definition.inputs import prepare_input
 from agency_agents.definition.twins import load_rules
 from agency_agents.definition.yaml_tree import Node
-from agency_agents.errors import (
-    DefinitionError,
-    Problem,
-    SetupError,
-    StoreError,
-    UsageError,
-    suggest,
-)
+from agency_agents.errors import DefinitionError, Problem, SetupError, StoreError, UsageError, suggest
 from agency_agents.models.base import Model
 from agency_agents.runtime import approvals
 from agency_agents.runtime.journal import Commits, Journal, Listener
@@ -122,9 +115,7 @@ class Runner:
         agency = agency if isinstance(agency, Agency) else await self.load(agency, twin=twin)
         pauses = tuple(pause_before)
         for step in set(pauses) - agency.flow.keys():
-            raise UsageError(
-                "unknown-step", f"there is no step '{step}'", suggest(step, agency.flow, "steps")
-            )
+            raise UsageError("unknown-step", f"there is no step '{step}'", suggest(step, agency.flow, "steps"))
         given, today = ev.Payload(prepare_input(agency, input)), datetime.date.today().isoformat()
         start = ev.RunStarted(ev.Payload(agency), given, today, shadow=shadow, pause_before=pauses)
         start.twin = seed if twin else None
@@ -138,12 +129,7 @@ class Runner:
         return await self._drive(Scheduler(run))
 
     async def resume(
-        self,
-        run: str,
-        *,
-        budget: Mapping[str, Any] | None = None,
-        force: bool = False,
-        pool: Pool | None = None,
+        self, run: str, *, budget: Mapping[str, Any] | None = None, force: bool = False, pool: Pool | None = None
     ) -> Result:
         """Continue a run. `force` takes it from a process that is alive but stuck."""
         if (tail := self.store.claim(run, force and run not in self._active)) is None:
@@ -151,9 +137,7 @@ class Runner:
             raise StoreError("owned", f"another process is running {run}", fix)
         return await self._continue(tail, budget, pool=pool)
 
-    async def answer(
-        self, question: str, choice: str, value: Any = None, *, by: str = ""
-    ) -> Result:
+    async def answer(self, question: str, choice: str, value: Any = None, *, by: str = "") -> Result:
         """Answer a question, and continue its run."""
         asked = self.store.question(question)
         if asked.deadline and asked.deadline <= time.time():
@@ -165,23 +149,17 @@ class Runner:
         """Halt a run, wherever it is running. It can be resumed."""
         if self.store.status(run) not in ("running", "waiting"):
             return self.result(run)
-        return await self._deliver(
-            run, ev.RunMoved("stopped", "stopped", f"{by or _user()} stopped it")
-        )
+        return await self._deliver(run, ev.RunMoved("stopped", "stopped", f"{by or _user()} stopped it"))
 
     async def note(self, run: str, task: str, text: str, *, by: str = "") -> None:
         """Give a role further instructions. It sees them from its next turn on."""
         state = self.store.state(run)
         roles = [name for name, step in state.agency.flow.items() if step.role]
         open_tasks = [name for name in roles if name not in state.steps or state.steps[name].open]
-        open_tasks += [
-            t.id for t in state.tasks.values() if t.state not in FINISHED and t.card.step in roles
-        ]
+        open_tasks += [t.id for t in state.tasks.values() if t.state not in FINISHED and t.card.step in roles]
         if task not in open_tasks or state.status in ("succeeded", "failed"):
             fix = suggest(task, dict.fromkeys(open_tasks), "unfinished tasks")
-            raise UsageError(
-                "unknown-task", f"run {run} has no role's task '{task}' still to finish", fix
-            )
+            raise UsageError("unknown-task", f"run {run} has no role's task '{task}' still to finish", fix)
         self.store.send(run, ev.NoteAdded(task, text, by or _user()))
 
     def result(self, run: str) -> Result:
@@ -204,11 +182,7 @@ class Runner:
         return await self._continue(tail, stopping=stopping)
 
     async def _continue(
-        self,
-        tail: Tail,
-        budget: Mapping[str, Any] | None = None,
-        stopping: bool = False,
-        pool: Pool | None = None,
+        self, tail: Tail, budget: Mapping[str, Any] | None = None, stopping: bool = False, pool: Pool | None = None
     ) -> Result:
         try:
             state = self.store.state(tail.run)
@@ -289,9 +263,7 @@ class Runner:
 
 
 def _budget(state: RunState, changes: Mapping[str, Any] | None) -> ev.BudgetChanged | None:
-    return (
-        ev.BudgetChanged(changed_budget(state.agency, state.budget, changes)) if changes else None
-    )
+    return ev.BudgetChanged(changed_budget(state.agency, state.budget, changes)) if changes else None
 
 
 def changed_budget(agency: Agency, budget: Budget, changes: Mapping[str, Any]) -> Budget:
@@ -300,13 +272,9 @@ def changed_budget(agency: Agency, budget: Budget, changes: Mapping[str, Any]) -
     if problems or given is None:
         raise UsageError("bad-budget", problems[0].cause, problems[0].fix)
     chains = (agency.models[tier] for tier in tiers_in_use(agency))
-    if "cost_usd" in changes and (
-        unpriced := [s.use for c in chains for s in c if s.price is None]
-    ):
+    if "cost_usd" in changes and (unpriced := [s.use for c in chains for s in c if s.price is None]):
         cause = f"the price of '{unpriced[0]}' is unknown, so a money budget could not be kept"
-        raise UsageError(
-            "unknown-price", cause, "give the model a `price`, or set a budget in tokens"
-        )
+        raise UsageError("unknown-price", cause, "give the model a `price`, or set a budget in tokens")
     return replace(budget, **{key: getattr(given, key) for key in changes})
 
 
@@ -315,9 +283,7 @@ def _confirm_code(run: Run) -> None:
     now = code.code_digest(Path(run.agency.folder))
     if now == run.agency.code or run.agency.code is None or run.halted:
         return
-    text = (
-        f"{Path(run.agency.folder, code.FILE)} has changed since this run began. Use the new code?"
-    )
+    text = f"{Path(run.agency.folder, code.FILE)} has changed since this run began. Use the new code?"
     with suppress(Waiting):
         if run.ask(f"code/{now}", "changed-code", text, ("continue", "abort")).choice == "abort":
             run.halt("failed", "aborted", f"{code.FILE} changed, and a person chose to abort")

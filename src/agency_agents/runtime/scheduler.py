@@ -77,11 +77,7 @@ class Scheduler:
         agency, state = self.run.agency, self.state
         if any(map(self._unsettled, agency.flow)):
             halted = self.run.halted
-            return (
-                ev.RunMoved(halted.status, halted.code, halted.reason)
-                if halted
-                else ev.RunMoved("waiting")
-            )
+            return ev.RunMoved(halted.status, halted.code, halted.reason) if halted else ev.RunMoved("waiting")
         artifacts = {name: state.artifact(name) for name in agency.flow}
         scope = start_scope(state) | {name: artifact.value for name, artifact in artifacts.items()}
         wanted = agency.output or list(agency.flow)[-1]
@@ -94,14 +90,8 @@ class Scheduler:
         except ExpressionError as error:
             return ev.RunMoved("failed", error.code, f"the output {error.cause}")
         missing = output is None or (isinstance(wanted, dict) and None in output.values())
-        skips = [
-            f"'{name}' was skipped: {a.skipped}"
-            for name, a in artifacts.items()
-            if a.skipped and missing
-        ]
-        return ev.RunMoved(
-            "succeeded", "skipped" if skips else "", "; ".join(skips[:3]), ev.Payload(output)
-        )
+        skips = [f"'{name}' was skipped: {a.skipped}" for name, a in artifacts.items() if a.skipped and missing]
+        return ev.RunMoved("succeeded", "skipped" if skips else "", "; ".join(skips[:3]), ev.Payload(output))
 
     # Steps
 
@@ -158,11 +148,7 @@ class Scheduler:
         for id, index in zip(ids, indexes, strict=True):
             if id not in self.state.tasks:
                 to = step.role or step.tool or PERSON
-                self.add(
-                    ev.TaskCreated(
-                        id, step.name, to, "", step.goal or step.ask or "", step.acceptance, index
-                    )
-                )
+                self.add(ev.TaskCreated(id, step.name, to, "", step.goal or step.ask or "", step.acceptance, index))
                 self._take_up(self.state.tasks[id])
 
     def _still_valid(self, step: Step, read: dict[str, int]) -> dict[int | None, str]:

@@ -53,9 +53,7 @@ class Report:
 
     def breaks(self, seed: int, faults: list[str]) -> None:
         self.broken_runs += bool(faults)
-        self.broken += [{"seed": seed, "invariant": f} for f in faults][
-            : _LISTED - len(self.broken)
-        ]
+        self.broken += [{"seed": seed, "invariant": f} for f in faults][: _LISTED - len(self.broken)]
 
 
 async def simulate(
@@ -106,10 +104,7 @@ def _unhurried(agency: Agency) -> Agency:
     return replace(
         agency,
         tools={name: replace(tool, rate_limit=None) for name, tool in agency.tools.items()},
-        models={
-            tier: tuple(replace(spec, rate_limit=None) for spec in chain)
-            for tier, chain in agency.models.items()
-        },
+        models={tier: tuple(replace(spec, rate_limit=None) for spec in chain) for tier, chain in agency.models.items()},
     )
 
 

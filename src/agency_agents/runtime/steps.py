@@ -27,19 +27,10 @@ async def work(job: Job) -> Any:
     if step.each and (why := reading.focus(job.task.card.index or 0)):
         raise Skipped(why)
     if step.when and not evaluate(step.when, reading.scope):
-        values = ", ".join(
-            f"{p} is {shorten(dumps(v), 60)}"
-            for p, v in reading.values(paths_in(step.when)).items()
-        )
+        values = ", ".join(f"{p} is {shorten(dumps(v), 60)}" for p, v in reading.values(paths_in(step.when)).items())
         raise Skipped(f"`{step.when}` was false" + f" ({values})" * bool(values))
     if step.name in job.run.state.start.pause_before:
-        job.run.ask(
-            f"{step.name}/pause",
-            "pause",
-            f"Paused before '{step.name}'.",
-            ("continue",),
-            task=job.task.id,
-        )
+        job.run.ask(f"{step.name}/pause", "pause", f"Paused before '{step.name}'.", ("continue",), task=job.task.id)
     if job.run.state.revised and (kept := _kept_instead(job)):
         job.attempt.cited, job.attempt.outside = kept.sources, kept.outside
         return kept.output
@@ -88,16 +79,9 @@ async def _repeated(job: Job) -> Any:
         outputs.append(dumps(output))
         if job.step.role and detectors.all_alike(outputs):
             raise Failure(
-                "repetition",
-                f"its last {detectors.ALIKE_OUTPUTS} outputs were nearly the same",
-                True,
-                output,
+                "repetition", f"its last {detectors.ALIKE_OUTPUTS} outputs were nearly the same", True, output
             )
-    raise Failure(
-        "repeat-limit",
-        f"`{until}` was still false after {at_most} rounds (repeat.at_most)",
-        partial=output,
-    )
+    raise Failure("repeat-limit", f"`{until}` was still false after {at_most} rounds (repeat.at_most)", partial=output)
 
 
 async def _once(job: Job, also_shown: dict[str, Any]) -> Any:
@@ -113,20 +97,11 @@ async def _ask_person(job: Job) -> Any:
     reading, schema = job.attempt.reading, job.run.program.outputs[job.step.name].schema
     job.attempt.receive(reading.sources_behind(shown := reading.shown()))
     asked = "\n".join(
-        (
-            as_text(render(job.step.ask, reading.scope)),
-            *(f"{path}: {as_text(v)}" for path, v in shown.items()),
-        )
+        (as_text(render(job.step.ask, reading.scope)), *(f"{path}: {as_text(v)}" for path, v in shown.items()))
     )
     text = asked
     while True:
-        answer = job.ask(
-            "ask",
-            text,
-            ("answer", "skip", "abort"),
-            takes={"answer": schema},
-            needs_value=("answer",),
-        )
+        answer = job.ask("ask", text, ("answer", "skip", "abort"), takes={"answer": schema}, needs_value=("answer",))
         output, problems = await vet(job, answer.value)
         if not problems:
             return output
@@ -188,14 +163,10 @@ async def _verify(job: Job, verify: Verify, undo: Undo | None, output: Any) -> N
             await asyncio.sleep(bounds.poll_delay(verify, n))
         poll.record("repeat", "verifying the write")
         try:
-            seen = (
-                await call_tool(poll, verify.tool, render(verify.with_, scope), approved=True)
-            ).result
+            seen = (await call_tool(poll, verify.tool, render(verify.with_, scope), approved=True)).result
         except Failure as failure:  # not knowing is no reason to undo
             poll.ask(
-                "outcome",
-                f"The write was made, but could not be verified: {failure.cause}",
-                ("happened", "abort"),
+                "outcome", f"The write was made, but could not be verified: {failure.cause}", ("happened", "abort")
             )
             return
         if evaluate(verify.assert_, scope | {"output": seen}):

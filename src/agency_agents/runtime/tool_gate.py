@@ -41,9 +41,7 @@ class ToolFailure(Failure):
         """An error's text comes from where the result would have."""
 
 
-async def call_tool(
-    job: Job, name: str, arguments: dict[str, Any], covers: str = "", approved: bool = False
-) -> Call:
+async def call_tool(job: Job, name: str, arguments: dict[str, Any], covers: str = "", approved: bool = False) -> Call:
     """`covers` tells an approver what else their yes allows; those calls come back `approved`."""
     if (until := job.attempt.tools.get(name)) is None:
         held = ", ".join(job.attempt.tools) or "none"
@@ -61,9 +59,7 @@ async def call_tool(
         tried.append(name)
         cause = f"tool '{name}' failed: {fault.cause}"
         if tool.writes and any(map(_may_have_happened, tries)):
-            raise ToolFailure(
-                tool, fault.code, f"{cause}; it writes, so check what it did before you retry"
-            )
+            raise ToolFailure(tool, fault.code, f"{cause}; it writes, so check what it did before you retry")
         if tool.fallback is None or tool.fallback in tried:
             raise ToolFailure(tool, fault.code, cause)
         job.record("fallback", f"{cause}; used '{tool.fallback}' instead")
@@ -90,9 +86,7 @@ class _ToolCall:
         """Every try that it took."""
         job, tool = self.job, self.tool
         if faults := self._faults(self.arguments):
-            raise Refused(
-                "arguments", f"the arguments do not fit '{tool.name}': {'; '.join(faults)}"
-            )
+            raise Refused("arguments", f"the arguments do not fit '{tool.name}': {'; '.join(faults)}")
         self.arguments = self.arguments | self.pinned
         if not approved and (approvers := self._approvers()):
             edited = await self.run.deciding.approve(
@@ -128,9 +122,7 @@ class _ToolCall:
         called = [decider for decider in approvers if job.calls_for(decider.when, self.arguments)]
         if not exposed(agency, self.tool, called, self.arguments):
             return approvers
-        job.record(
-            "outside-text", "outside text may have shaped the arguments, so a person decides"
-        )
+        job.record("outside-text", "outside text may have shaped the arguments, so a person decides")
         return (*approvers, Decider(by=PERSON))
 
     def _stands_in(self) -> Call | None:
@@ -171,9 +163,7 @@ class _ToolCall:
             if answer.choice == "happened" and not gate.recorded(following, self.hash):
                 gate.record_instead(following, self._intent(following, "answer"), answer.value)
                 if answer.value is None:
-                    here.record(
-                        "gap", f"{answer.by} says '{self.tool.name}' ran; its result is lost"
-                    )
+                    here.record("gap", f"{answer.by} says '{self.tool.name}' ran; its result is lost")
         self.job.attempt.seconds += call.seconds
         return call
 
@@ -221,9 +211,7 @@ class _ToolCall:
         while other := leases.take(db, resource, holder):
             here.record("wait", f"'{resource}' is held by {other}")
             if time.monotonic() > deadline:
-                raise Failure(
-                    "lease", f"'{resource}' is still held by {other} after {lease.wait:g}s"
-                )
+                raise Failure("lease", f"'{resource}' is still held by {other} after {lease.wait:g}s")
             await asyncio.sleep(_LEASE_POLL_SECONDS)
         return partial(leases.give_back, db, resource, holder)
 

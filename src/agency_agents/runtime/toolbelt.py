@@ -74,14 +74,10 @@ class Toolbelt:
             self._tools[name].writes or uses.approvers_of(job.run.agency, job.step, name)
         )
 
-    async def _call(
-        self, job: Job, call: ToolCall, seen: str, has_room: bool
-    ) -> Call | str | Failure:
+    async def _call(self, job: Job, call: ToolCall, seen: str, has_room: bool) -> Call | str | Failure:
         try:
             arguments = _arguments(call)
-            if call.name not in self._tools and (
-                told := await self._own_tool(job, call.name, arguments)
-            ):
+            if call.name not in self._tools and (told := await self._own_tool(job, call.name, arguments)):
                 return told
             if not has_room:
                 raise Refused("tool-limit", "you have reached your limit of tool calls")
@@ -95,18 +91,13 @@ class Toolbelt:
         tool, same = self._tools[name], digest([name, arguments])
         self._asked[same] += tool.cache
         if self._asked[same] > detectors.MAX_SAME_CALLS:
-            raise Failure(
-                "repetition", f"it made the same call to '{name}' a third time", fallback=True
-            )
+            raise Failure("repetition", f"it made the same call to '{name}' a third time", fallback=True)
         if self._asked[same] == detectors.MAX_SAME_CALLS:
             self._repeats.add(job.key)
         if tool.writes:  # the world has changed, so reading it again is not a loop
             self._asked = Counter({same: self._asked[same]})
         if tool.grounded and detectors.ungrounded(arguments, seen, tool):
-            raise Refused(
-                "ungrounded",
-                "these arguments have nothing to do with your task or anything you were shown",
-            )
+            raise Refused("ungrounded", "these arguments have nothing to do with your task or anything you were shown")
 
     async def _own_tool(self, job: Job, name: str, arguments: dict[str, Any]) -> str | None:
         """The runtime's own tools. They call nothing outside."""
@@ -176,6 +167,5 @@ def _arguments(call: ToolCall) -> dict[str, Any]:
         return msgspec.json.decode(call.arguments.strip() or "{}", type=dict[str, Any])
     except (msgspec.DecodeError, RecursionError) as error:
         raise Refused(
-            "arguments",
-            f"the arguments of '{shorten(call.name, 80)}' are not a JSON object: {error}",
+            "arguments", f"the arguments of '{shorten(call.name, 80)}' are not a JSON object: {error}"
         ) from None

@@ -24,9 +24,7 @@ from agency_agents.views.result import Result
 async def add(runner: Runner, name: str, definition: Node) -> list[Problem]:
     """Store a definition that has no mistakes. Returns its warnings."""
     if name == PERSON or not re.fullmatch(r"[^\W\d][\w-]*", name):
-        raise UsageError(
-            "bad-name", f"a tool cannot be named '{name}'", "use letters, digits and _"
-        )
+        raise UsageError("bad-name", f"a tool cannot be named '{name}'", "use letters, digits and _")
     problems: list[Problem] = []
     agency, tools = await _around(runner, name, problems, definition)
     problems += (p for p in check(replace(agency, tools=tools), ()) if p.code != "no-flow")
@@ -49,9 +47,7 @@ def _unknown(name: str, tools: Mapping[str, Tool]) -> UsageError:
     return UsageError("unknown-tool", f"there is no tool '{name}'", suggest(name, tools, "tools"))
 
 
-async def call(
-    runner: Runner, name: str, given: Mapping[str, str], input: Mapping[str, str], shadow: bool
-) -> Result:
+async def call(runner: Runner, name: str, given: Mapping[str, str], input: Mapping[str, str], shadow: bool) -> Result:
     """A run of one step. `given` has the arguments as they were typed."""
     problems: list[Problem] = []
     agency, tools = await _around(runner, name, problems)

@@ -75,9 +75,7 @@ class Twins:
     def open_kind(self, tool: Tool) -> Kind[Any]:
         return self.world.kind(self.state.agency, tool, start_scope(self.state))
 
-    async def rule_for(
-        self, call: Call, rules: tuple[Rule, ...], seen: Mapping[str, Any], random: Random
-    ) -> Rule:
+    async def rule_for(self, call: Call, rules: tuple[Rule, ...], seen: Mapping[str, Any], random: Random) -> Rule:
         """The answer to a call, after its latency. Raises a transient fault."""
         scope = {"input": self.state.input, "task": call.started.task, **seen}
         rule = next((r for r in rules if not r.when or evaluate(r.when, scope)), Rule())
@@ -144,9 +142,7 @@ class TwinModel(Model):
             return replace(reply, calls=(replace(reply.calls[0], id=_LOOP),))
         if rule.call:
             return author.tool_call(rule.call, rule.with_)
-        return (
-            author.tool_call() if rule.reply is None and author.looks else author.work(rule.reply)
-        )
+        return author.tool_call() if rule.reply is None and author.looks else author.work(rule.reply)
 
 
 class TwinTool(Kind[Defined]):

@@ -36,9 +36,7 @@ async def vet(job: Job, output: Any) -> tuple[Any, list[str]]:
     for n, check in enumerate(uses.checks_of(job.run.agency, job.step), 1):
         problems += checks.failures(check, output, output_scope(job, output), contract.shape)
         if check.call:
-            found = await _users_check(
-                job.at(f"check-{n}"), check.call, program.functions[check.call], output
-            )
+            found = await _users_check(job.at(f"check-{n}"), check.call, program.functions[check.call], output)
             problems += [check.message] if found and check.message else found
     if role and role.output_model:
         validate = program.functions[role.output_model].model_validate

@@ -49,13 +49,7 @@ class World:
     def model(self, spec: ModelSpec) -> Model:
         if self.only_model:
             return self.only_model
-        key = (
-            spec.use,
-            spec.base_url,
-            spec.api_key_env,
-            spec.window,
-            (spec.profile and dumps(spec.profile)) or "",
-        )
+        key = (spec.use, spec.base_url, spec.api_key_env, spec.window, (spec.profile and dumps(spec.profile)) or "")
         if key not in self._models:
             self._models[key] = open_model(spec)
             self._hide(self._models[key].secrets())
@@ -86,9 +80,7 @@ class World:
             key: value if scope is None or key in cls.own_templates else render(value, scope)
             for key, value in tool.options.items()
         }
-        key = digest(
-            [agency.folder, agency.code, tool.use, options, tool.auth, tool.allowed_domains]
-        )
+        key = digest([agency.folder, agency.code, tool.use, options, tool.auth, tool.allowed_domains])
         if key not in self._kinds:
             problems: list[Problem] = []
             nodes = {k: Node.of(v, tool.at.file, tool.at.line(k)) for k, v in options.items()}

@@ -43,9 +43,7 @@ async def _write_in_parts(job: Job, parts: Parts, also_shown: Mapping[str, Any])
         output |= await _piece(job.at("rest"), assignment, rest)
     output = {name: output[name] for name in schemas.properties_of(whole.shape) if name in output}
     if faults := whole.violations(output):
-        raise Failure(
-            "parts", f"the parts written from '{parts.each}' do not fit: {'; '.join(faults)}"
-        )
+        raise Failure("parts", f"the parts written from '{parts.each}' do not fit: {'; '.join(faults)}")
     output, problems = await vet(job, output)
     if not problems:
         return output
@@ -63,9 +61,7 @@ def _pieces(whole: Contract, field: str) -> tuple[Contract, Contract | None]:
     return element, Contract(closed(others) | {"required": required}) if others else None
 
 
-async def _elements(
-    job: Job, parts: Parts, contract: Contract, also_shown: Mapping[str, Any]
-) -> list[Any]:
+async def _elements(job: Job, parts: Parts, contract: Contract, also_shown: Mapping[str, Any]) -> list[Any]:
     written: list[Any] = []
     for n, element in enumerate(job.attempt.reading.elements(parts.each), 1):
         if element is None:
@@ -78,13 +74,9 @@ async def _elements(
         except Failure as failure:
             if failure.code != "no-evidence":
                 raise
-            here.record(
-                "gap", f"part {n} of '{parts.field}' was left out: it had nothing new to quote"
-            )
+            here.record("gap", f"part {n} of '{parts.field}' was left out: it had nothing new to quote")
     if not written and contract.cites:
-        raise Failure(
-            "no-evidence", f"'{parts.each}' holds nothing to quote, so nothing was written"
-        )
+        raise Failure("no-evidence", f"'{parts.each}' holds nothing to quote, so nothing was written")
     return written
 
 
@@ -107,11 +99,7 @@ def _as_change(problem: str, output: Any, shape: Schema) -> dict[str, str]:
 
 
 async def revise(
-    job: Job,
-    old: Any,
-    changes: Sequence[Mapping[str, Any]],
-    material: Mapping[str, Any],
-    failed_checks: int = 0,
+    job: Job, old: Any, changes: Sequence[Mapping[str, Any]], material: Mapping[str, Any], failed_checks: int = 0
 ) -> Any:
     """The author rewrites the listed places. Whatever it sends, nothing else can change."""
     places = edits.outermost((change["where"] for change in changes), old)
@@ -123,9 +111,7 @@ async def revise(
     async def vet_revision(turn: Job, new: Any) -> tuple[Any, list[str]]:
         new, problems = await vet(turn, new)
         strays = edits.changed_outside(old, new, places)
-        return new, problems + [
-            f"{place}: you may not change this; put it back" for place in strays
-        ]
+        return new, problems + [f"{place}: you may not change this; put it back" for place in strays]
 
     assignment.contract = edits.Revision(assignment.contract, old, places)
     assignment.vet, assignment.failed_checks = vet_revision, failed_checks

@@ -28,7 +28,7 @@ MIGRATIONS = [
         id TEXT PRIMARY KEY, run TEXT NOT NULL, sent REAL NOT NULL, event BLOB NOT NULL);
     CREATE TABLE leases (resource TEXT PRIMARY KEY, owner TEXT NOT NULL, holder TEXT NOT NULL);
     CREATE TABLE tools (name TEXT PRIMARY KEY, definition BLOB NOT NULL)
-    """,
+    """
 ]
 FORMAT = len(MIGRATIONS)
 
@@ -57,9 +57,7 @@ class Database:
         # Switching to WAL does not wait for other processes, so first-time users take turns.
         with self._explained(), closing(self._locked(self.folder / "owners" / "setup", 30)):
             if (found := self.query("PRAGMA user_version")[0][0]) > FORMAT:
-                cause = (
-                    f"the store in {self.folder} has format {found}; this release reads {FORMAT}"
-                )
+                cause = f"the store in {self.folder} has format {found}; this release reads {FORMAT}"
                 raise StoreError("newer-store", cause, "upgrade agency-agents")
             self.query("PRAGMA journal_mode=WAL")
             with self.transaction():

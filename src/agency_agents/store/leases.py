@@ -6,9 +6,7 @@ from agency_agents.store.database import Database
 def take(db: Database, resource: str, holder: str) -> str | None:
     """None on success; otherwise who has it."""
     with db.transaction():
-        for owner, other in db.query(
-            "SELECT owner, holder FROM leases WHERE resource = ?", resource
-        ):
+        for owner, other in db.query("SELECT owner, holder FROM leases WHERE resource = ?", resource):
             if db.is_alive(owner):
                 return str(other)
         db.change("DELETE FROM leases WHERE resource = ?", resource)

@@ -61,9 +61,7 @@ class Store:
                     rows[tail] = (tail.run, tail.seq + 1, data, codec.chain(tail.hash, data))
                     self._index(tail)
             self.db.change_many("INSERT INTO entries VALUES (?, ?, ?, ?)", [*rows.values()])
-            self.db.change_many(
-                "INSERT INTO payloads VALUES (?, ?) ON CONFLICT DO NOTHING", [*payloads.items()]
-            )
+            self.db.change_many("INSERT INTO payloads VALUES (?, ?) ON CONFLICT DO NOTHING", [*payloads.items()])
         for tail, (_, tail.seq, _, tail.hash) in rows.items():
             tail.events, tail.signals = [], []
         return [tail for tail in tails if tail not in rows]
@@ -75,9 +73,7 @@ class Store:
         start = tail.events[0]
         assert isinstance(start, ev.RunStarted)
         sql = "INSERT INTO runs VALUES (?, ?, 'running', ?, ?, 1, ?) ON CONFLICT DO NOTHING"
-        return (
-            self.db.change(sql, tail.run, start.agency.value.name, start.at, owner, tail.name) == 1
-        )
+        return self.db.change(sql, tail.run, start.agency.value.name, start.at, owner, tail.name) == 1
 
     def _index(self, tail: Tail) -> None:
         change = self.db.change
@@ -85,13 +81,7 @@ class Store:
             if isinstance(event, ev.Asked):
                 question = event.question.value
                 data = msgspec.json.encode(question)
-                change(
-                    "INSERT INTO questions VALUES (?, ?, ?, ?)",
-                    question.id,
-                    tail.run,
-                    event.at,
-                    data,
-                )
+                change("INSERT INTO questions VALUES (?, ?, ?, ?)", question.id, tail.run, event.at, data)
             elif isinstance(event, ev.Answered):
                 change("DELETE FROM questions WHERE id = ?", event.question)
             elif isinstance(event, ev.RunMoved):
@@ -117,9 +107,7 @@ class Store:
 
     def abandon(self, run: str) -> None:
         with self.db.transaction():
-            self.db.change(
-                "UPDATE runs SET owner = NULL WHERE id = ? AND owner = ?", run, self.db.owner
-            )
+            self.db.change("UPDATE runs SET owner = NULL WHERE id = ? AND owner = ?", run, self.db.owner)
 
     def is_owned(self, run: str) -> bool:
         return self.db.is_alive(self._row("owner", run))
@@ -146,24 +134,17 @@ class Store:
     def _payload(self, hash: bytes) -> bytes:
         for (value,) in self.db.query("SELECT value FROM payloads WHERE hash = ?", hash):
             return bytes(value)
-        raise StoreError(
-            "damaged-store", f"a payload is missing from {self.folder}", "restore a backup"
-        )
+        raise StoreError("damaged-store", f"a payload is missing from {self.folder}", "restore a backup")
 
     def state(self, run: str) -> RunState:
         return RunState.fold(run, self.events(run))
 
     def runs(self, limit: int) -> list[str]:
         """The newest first."""
-        return [
-            id
-            for (id,) in self.db.query("SELECT id FROM runs ORDER BY started DESC LIMIT ?", limit)
-        ]
+        return [id for (id,) in self.db.query("SELECT id FROM runs ORDER BY started DESC LIMIT ?", limit)]
 
     def run_named(self, name: str) -> str | None:
-        return next(
-            (id for (id,) in self.db.query("SELECT id FROM runs WHERE name = ?", name)), None
-        )
+        return next((id for (id,) in self.db.query("SELECT id FROM runs WHERE name = ?", name)), None)
 
     def inbox(self) -> list[ev.Question]:
         rows = self.db.query("SELECT question FROM questions ORDER BY asked, id")
@@ -190,9 +171,7 @@ class Store:
         sql = """SELECT s.id, run, event FROM signals s CROSS JOIN runs r
             WHERE r.id = run AND owner = ? ORDER BY sent"""
         rows = self.db.query(sql, self.db.owner)
-        return [
-            (id, run, codec.decode([b"[%s]" % data], self._payload)[0]) for id, run, data in rows
-        ]
+        return [(id, run, codec.decode([b"[%s]" % data], self._payload)[0]) for id, run, data in rows]
 
 
 def _not_open(id: str) -> UsageError:

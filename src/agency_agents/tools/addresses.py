@@ -56,10 +56,7 @@ class Domains:
 
     def cover(self, url: URL) -> bool:
         """Whether this host is listed, or is a subdomain of one that is."""
-        return any(
-            f".{host_of(url)}".endswith(f".{host}") and port in (None, url.port)
-            for host, port in self.hosts
-        )
+        return any(f".{host_of(url)}".endswith(f".{host}") and port in (None, url.port) for host, port in self.hosts)
 
 
 def host_of(url: URL) -> str:

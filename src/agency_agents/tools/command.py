@@ -17,14 +17,7 @@ from agency_agents.definition import schemas
 from agency_agents.definition.agency import Defined, Tool
 from agency_agents.definition.expressions import paths_in_template, render
 from agency_agents.errors import CallError, SetupError, UsageError, suggest
-from agency_agents.tools.base import (
-    Caller,
-    Kind,
-    Signature,
-    refuse_domains,
-    text_or_json,
-    variable,
-)
+from agency_agents.tools.base import Caller, Kind, Signature, refuse_domains, text_or_json, variable
 from agency_agents.values import as_text, shorten, split_path
 
 _INHERITED = (
@@ -50,9 +43,7 @@ class ProgramOptions(Defined, frozen=True, kw_only=True):
         if not self.command:
             raise UsageError("missing-key", "'command' is missing", "add `command: [program, …]`")
         name = self.command[0]
-        path = (
-            str(folder / self.cwd / Path(name).expanduser()) if re.search(r"[/\\]", name) else name
-        )
+        path = str(folder / self.cwd / Path(name).expanduser()) if re.search(r"[/\\]", name) else name
         if found := shutil.which(path):
             return found
         if " " in name and not self.command[1:]:
@@ -104,9 +95,7 @@ class Command(Kind[Options]):
         known = schemas.properties_of(schemas.inline(tool.input_schema or {}))
         for name in self._arguments():
             if name in ("input", "run") and name not in known:
-                fix = (
-                    f'use an argument, and fill it in with `pinned: {{name: "{{{{ {name}.… }}}}"}}`'
-                )
+                fix = f'use an argument, and fill it in with `pinned: {{name: "{{{{ {name}.… }}}}"}}`'
                 raise UsageError("bad-option", f"the command cannot see '{name}'", fix)
             if tool.input_schema and name not in known:
                 cause = f"the command uses '{name}', which is not in its input_schema"

@@ -9,12 +9,7 @@ from agency_agents.errors import CallError
 from agency_agents.tools import formats
 from agency_agents.tools.base import need
 
-_LIBRARIES = {
-    ".pdf": ("pypdfium2",),
-    ".docx": ("docx",),
-    ".html": ("bs4", "lxml"),
-    ".htm": ("bs4", "lxml"),
-}
+_LIBRARIES = {".pdf": ("pypdfium2",), ".docx": ("docx",), ".html": ("bs4", "lxml"), ".htm": ("bs4", "lxml")}
 SUFFIXES = (".md", ".markdown", ".txt", ".csv", ".tsv", *_LIBRARIES)
 _FRONT_MATTER = re.compile(r"\A--- *\n.*?\n--- *\n", re.DOTALL)
 _HEADING = re.compile(r"^#{1,6}[ \t]+(.*)$", re.MULTILINE)

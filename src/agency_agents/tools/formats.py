@@ -33,9 +33,7 @@ def decoded(markup: bytes, charset: str | None = None) -> str:
     if not markup:
         return ""
     stated = [charset] if charset else []
-    return (
-        UnicodeDammit(markup, stated, is_html=True, user_encodings=["utf-8"]).unicode_markup or ""
-    )
+    return UnicodeDammit(markup, stated, is_html=True, user_encodings=["utf-8"]).unicode_markup or ""
 
 
 def literal(text: str) -> str:
@@ -121,9 +119,7 @@ def docx_text(data: bytes) -> str:
         document = docx.Document(io.BytesIO(data))
     except (zipfile.BadZipFile, KeyError, ValueError, SyntaxError):
         raise Unreadable("is damaged, needs a password or is no DOCX; save it again") from None
-    titles = {
-        s.style_id for s in document.styles if (s.name or "").startswith(("Heading", "Title"))
-    }
+    titles = {s.style_id for s in document.styles if (s.name or "").startswith(("Heading", "Title"))}
     # Word stores each text box twice: the second is a fallback for its older versions.
     paragraphs = document.element.body.xpath(".//w:p[not(ancestor::*[local-name()='Fallback'])]")
     blocks = []
@@ -153,9 +149,7 @@ def csv_text(text: str) -> str:
     try:
         rows = [[" ".join(cell.split()) for cell in row] for row in reader if "".join(row).strip()]
     except csv.Error as error:
-        raise Unreadable(
-            f"is not CSV at line {reader.line_num} ({error}); check its quotes"
-        ) from None
+        raise Unreadable(f"is not CSV at line {reader.line_num} ({error}); check its quotes") from None
     widths = [max(n for n, cell in enumerate(row) if cell) for row in rows[:100]]
     # Titles and notes may stand above the header, which is the first row as wide as the table.
     usual = statistics.median_high(widths or [0])

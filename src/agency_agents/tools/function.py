@@ -48,11 +48,7 @@ class Function(Kind[Defined]):
         if not callable(self.setting.functions.get(self.tool.use)):
             marked = [n for n, f in self.setting.functions.items() if hasattr(f, "tool_settings")]
             cause = f"'{self.tool.use}' is neither a kind of tool nor a function in tools.py"
-            raise UsageError(
-                "unknown-tool",
-                cause,
-                suggest(self.tool.use, [*KINDS, *marked], "kinds and functions"),
-            )
+            raise UsageError("unknown-tool", cause, suggest(self.tool.use, [*KINDS, *marked], "kinds and functions"))
 
     def check_tool(self, tool: Tool) -> None:
         refuse_domains(tool)
@@ -63,25 +59,17 @@ class Function(Kind[Defined]):
             output = pydantic.TypeAdapter(returns).json_schema(mode="serialization")
             arguments = self._parameters.model_json_schema()
         except (pydantic.PydanticUserError, NameError, TypeError) as error:
-            cause = (
-                f"the annotations of '{self.tool.use}' give no schema: {str(error).splitlines()[0]}"
-            )
-            raise UsageError(
-                "bad-schema", cause, "use JSON types, dataclasses or pydantic models"
-            ) from None
+            cause = f"the annotations of '{self.tool.use}' give no schema: {str(error).splitlines()[0]}"
+            raise UsageError("bad-schema", cause, "use JSON types, dataclasses or pydantic models") from None
         return Signature(inspect.getdoc(self._function) or "", _untitled(arguments), output or None)
 
     async def call(self, arguments: dict[str, Any], caller: Caller) -> Any:
         try:
             given = self._parameters.model_validate(copy.deepcopy(arguments))
         except pydantic.ValidationError as error:
-            faults = "; ".join(
-                f"{'.'.join(map(str, e['loc']))}: {e['msg']}" for e in error.errors()
-            )
+            faults = "; ".join(f"{'.'.join(map(str, e['loc']))}: {e['msg']}" for e in error.errors())
             raise CallError("arguments", faults, unsent=True) from None
-        values = {
-            str(f.alias): getattr(given, name) for name, f in self._parameters.model_fields.items()
-        }
+        values = {str(f.alias): getattr(given, name) for name, f in self._parameters.model_fields.items()}
         parameters = inspect.signature(self._function).parameters
         if KEY in parameters:
             values[KEY] = caller.operation
@@ -119,6 +107,4 @@ def _untitled(schema: Schema) -> Schema:
         name: {key: value for key, value in field.items() if key != "title"}
         for name, field in schema["properties"].items()
     }
-    return {key: value for key, value in schema.items() if key != "title"} | {
-        "properties": properties
-    }
+    return {key: value for key, value in schema.items() if key != "title"} | {"properties": properties}

@@ -15,14 +15,7 @@ from agency_agents.definition.expressions import paths_in_template, render, temp
 from agency_agents.errors import CallError, UsageError, suggest
 from agency_agents.tools.addresses import own_address
 from agency_agents.tools.base import Caller, Signature
-from agency_agents.tools.network import (
-    HEADER_NAME,
-    SAFE_METHODS,
-    Request,
-    Response,
-    WebKind,
-    with_query,
-)
+from agency_agents.tools.network import HEADER_NAME, SAFE_METHODS, Request, Response, WebKind, with_query
 from agency_agents.values import as_text, split_path
 
 _WITH_BODY = ("POST", "PUT", "PATCH")
@@ -87,9 +80,7 @@ class Http(WebKind[Options]):
         options = self.options
         # What stands alone in the address or a header is a scalar; the rest could be anything.
         scalars = _paths_in([options.url, options.headers])
-        schema = closed(
-            {name: _SCALAR if name in scalars else {} for name in map(_root, self._paths)}
-        )
+        schema = closed({name: _SCALAR if name in scalars else {} for name in map(_root, self._paths)})
         if self._method in _WITH_BODY and options.body is None:
             del schema["additionalProperties"]
         return Signature(
@@ -112,9 +103,7 @@ class Http(WebKind[Options]):
         headers = {"Content-Type": "application/json"} if has_body else {}
         if caller.tool.effect == "idempotent":
             headers["Idempotency-Key"] = caller.operation
-        headers |= {
-            name.title(): text for name, text in _pairs(_filled(options.headers, arguments))
-        }
+        headers |= {name.title(): text for name, text in _pairs(_filled(options.headers, arguments))}
         data = msgspec.json.encode(body) if has_body else None
         request = Request(with_query(url, _pairs(query)), self._method, headers, data)
         return _result(await self.send(request, caller.tool))
@@ -129,9 +118,7 @@ class Http(WebKind[Options]):
             value = render(part, arguments)
             value = "" if value is None else as_text(value)
             # Servers resolve dots even when they are encoded, and some decode slashes first.
-            if "?" not in text and (
-                not value or {".", ".."} & {*re.split(r"[/\\]", unquote(value))}
-            ):
+            if "?" not in text and (not value or {".", ".."} & {*re.split(r"[/\\]", unquote(value))}):
                 cause = f"{part} is part of the path, so it cannot be empty or hold . or .."
                 raise CallError("arguments", cause, unsent=True)
             text += quote(value, safe="")
@@ -155,8 +142,7 @@ def _filled(template: Any, arguments: dict[str, Any]) -> Any:
     return {
         name: value
         for name, part in template.items()
-        if (value := _filled(part, arguments)) is not None
-        or all(_root(path) in arguments for path in _paths_in(part))
+        if (value := _filled(part, arguments)) is not None or all(_root(path) in arguments for path in _paths_in(part))
     }
 
 

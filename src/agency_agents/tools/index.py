@@ -47,9 +47,7 @@ class Index:
         words = list(dict.fromkeys(_terms(query)))
         words = [word for word in words if not _FILLER.fullmatch(word)] or words
         # A lone Chinese character is indexed only as the start of a pair.
-        wanted = (
-            f'"{w}"*' if _ONE_CHARACTER.fullmatch(w) else f'"{w}"' for w in words[:_MAX_TERMS]
-        )
+        wanted = (f'"{w}"*' if _ONE_CHARACTER.fullmatch(w) else f'"{w}"' for w in words[:_MAX_TERMS])
         with self._turn:
             db = self._current()
             rows = db.execute(_FIND, (" OR ".join(wanted), limit)).fetchall() if words else []
@@ -87,9 +85,7 @@ class Index:
                 for id, (title, text) in enumerate(parts, last + 1)
             ]
             db.executemany(_ADD, rows)
-            db.execute(
-                "INSERT INTO files VALUES (?,?,?,?)", (name, stamp, last + 1, last + len(rows))
-            )
+            db.execute("INSERT INTO files VALUES (?,?,?,?)", (name, stamp, last + 1, last + len(rows)))
             last += len(rows)
 
     def close(self) -> None:
@@ -104,9 +100,7 @@ def documents_in(folder: Path) -> Listing:
             for entry in entries:
                 # Under a locale that is not UTF-8, a Chinese name arrives undecoded.
                 name = prefix + os.fsencode(entry.name).decode(errors="replace")
-                if entry.name.startswith((".", "~$")) or (
-                    entry.is_symlink() and _leaves(entry.path, folder)
-                ):
+                if entry.name.startswith((".", "~$")) or (entry.is_symlink() and _leaves(entry.path, folder)):
                     continue
                 if entry.is_dir(follow_symlinks=False):
                     pending.append((f"{name}/", entry.path))

@@ -33,9 +33,7 @@ class KnowledgeSearch(Kind[Options]):
         if "{{" in self.options.path:
             return
         if not (folder := self._index.folder).is_dir():
-            raise UsageError(
-                "unknown-folder", f"there is no folder {folder}", "create it, or correct `path`"
-            )
+            raise UsageError("unknown-folder", f"there is no folder {folder}", "create it, or correct `path`")
         for path, _ in documents_in(folder).values():
             documents.check(Path(path))
 

@@ -12,16 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from agency_agents.definition.agency import Seconds, Tool
 from agency_agents.errors import CallError, SetupError, UsageError
-from agency_agents.tools.base import (
-    Caller,
-    Kind,
-    Setting,
-    Signature,
-    need,
-    refuse_domains,
-    text_or_json,
-    variable,
-)
+from agency_agents.tools.base import Caller, Kind, Setting, Signature, need, refuse_domains, text_or_json, variable
 from agency_agents.tools.command import ERROR_BYTES, ProgramOptions
 from agency_agents.values import dumps
 
@@ -187,9 +178,7 @@ class _Connection:
                 self._fault = _said(error)
             finally:
                 log.seek(max(log.seek(0, os.SEEK_END) - ERROR_BYTES, 0))
-                self._fault = "; ".join(
-                    filter(None, (self._status or self._fault, log.read().strip()))
-                )
+                self._fault = "; ".join(filter(None, (self._status or self._fault, log.read().strip())))
                 self.retired = True
                 self._tried.set()
 
@@ -259,8 +248,6 @@ def _said(error: BaseException) -> str:
 def _text(result: "CallToolResult") -> str:
     parts: list[Any] = [getattr(block, "resource", block) for block in result.content]
     return "\n".join(
-        part.text
-        if hasattr(part, "text")
-        else f"[not text: {getattr(part, 'uri', None) or part.mime_type}]"
+        part.text if hasattr(part, "text") else f"[not text: {getattr(part, 'uri', None) or part.mime_type}]"
         for part in parts
     )

@@ -21,13 +21,7 @@ from yarl import URL
 
 from agency_agents.definition.agency import Tool
 from agency_agents.errors import CallError, UsageError
-from agency_agents.tools.addresses import (
-    Domains,
-    is_public,
-    not_a_web_address,
-    own_address,
-    web_address,
-)
+from agency_agents.tools.addresses import Domains, is_public, not_a_web_address, own_address, web_address
 from agency_agents.tools.base import Caller, Kind, Options, Setting, variable
 from agency_agents.values import shorten
 
@@ -151,9 +145,7 @@ class WebKind(Kind[Options]):
         if len(body) > tool.max_bytes:
             cause = f"the reply of {request.url.host} is over max_bytes ({tool.max_bytes:,})"
             raise CallError("bad-result", cause)
-        return Response(
-            request.url, reply.status, reply.content_type, reply.charset, location, body
-        )
+        return Response(request.url, reply.status, reply.content_type, reply.charset, location, body)
 
     def _may_be_private(self, url: URL) -> bool:
         """Raises for a host that the tool may not reach at all."""
@@ -211,9 +203,7 @@ def _public_socket(found: tuple[Any, ...]) -> socket.socket:
     return socket.socket(family, kind, protocol)
 
 
-async def _once(
-    request: aiohttp.ClientRequest, handler: aiohttp.ClientHandlerType
-) -> aiohttp.ClientResponse:
+async def _once(request: aiohttp.ClientRequest, handler: aiohttp.ClientHandlerType) -> aiohttp.ClientResponse:
     """aiohttp sends a PUT or DELETE again when the connection drops, unless the error is ours."""
     with _failures(request.url):
         return await handler(request)
@@ -282,7 +272,5 @@ def _redirected(request: Request, response: Response) -> URL | None:
     # Following with a GET, as browsers do, would report a write that may never have happened.
     cause = f"the {request.method} was redirected to {url.with_query(None)}, and not sent there"
     raise CallError(
-        "redirect",
-        f"{cause}; if that is the right address, put it in `url`",
-        unknown=response.status == 302,
+        "redirect", f"{cause}; if that is the right address, put it in `url`", unknown=response.status == 302
     )

@@ -31,9 +31,7 @@ _ARGUMENTS = closed(
         },
     }
 ) | {"required": ["query"]}
-_RESULT = closed(
-    {"rows": {"type": "array", "items": {"type": "object"}}, "truncated": {"type": "boolean"}}
-)
+_RESULT = closed({"rows": {"type": "array", "items": {"type": "object"}}, "truncated": {"type": "boolean"}})
 
 
 class Options(Defined, frozen=True, kw_only=True):
@@ -119,9 +117,7 @@ class _Query:
                 db.execute("PRAGMA query_only = ON")  # temporary tables too
                 db.set_authorizer(_authorize)
                 db.setlimit(sqlite3.SQLITE_LIMIT_LENGTH, min(max(self.max_bytes, 10**6), 10**9))
-                db.set_progress_handler(
-                    lambda: self._cancelled.is_set() or time.monotonic() > deadline, 1000
-                )
+                db.set_progress_handler(lambda: self._cancelled.is_set() or time.monotonic() > deadline, 1000)
                 named = {str(n): value for n, value in enumerate(self.values, 1)}
                 return self._result(db.execute(self.text, named))
         except (sqlite3.Error, OverflowError) as error:

@@ -77,9 +77,7 @@ class WebFeed(WebKind[Options]):
             url = web_address(link, response.url) if link else None
             entry = {"time": _time(time), "title": " ".join(title.split()), "summary": summary}
             # An entry with no link of its own is cited by the feed's address.
-            entries.append(
-                entry | ({"link": str(url)} if url else {"link": None, "source": str(response.url)})
-            )
+            entries.append(entry | ({"link": str(url)} if url else {"link": None, "source": str(response.url)}))
         return entries
 
 
@@ -106,9 +104,7 @@ def _from_xml(text: str, response: Response) -> list[_Entry] | None:
     if not (root := re.search(r"<\w", text)):
         return None
     # feedparser crashes on a reference that is no character, such as half of an emoji.
-    text = _REFERENCE.sub(
-        lambda m: "" if unescape(m[0]) == "\ufffd" else m[0], text[root.start() :]
-    )
+    text = _REFERENCE.sub(lambda m: "" if unescape(m[0]) == "\ufffd" else m[0], text[root.start() :])
     # A stream, because feedparser takes a string or bytes for a file or an address to open.
     feed = feedparser.parse(
         io.BytesIO(text.encode(errors="replace")),

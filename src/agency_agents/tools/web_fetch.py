@@ -59,9 +59,7 @@ def _page(html: str) -> tuple[str, str | None, str]:
 
     # The extensive search takes a copyright line for the date: none is better than a wrong one.
     dates = {"original_date": True, "extensive_search": False}
-    found = bare_extraction(
-        html, with_metadata=True, include_comments=False, date_extraction_params=dates
-    )
+    found = bare_extraction(html, with_metadata=True, include_comments=False, date_extraction_params=dates)
     page = found if isinstance(found, Document) else Document()
     text = page.text or ""
     if len(text) < _SHORT:

@@ -70,21 +70,14 @@ class WebSearch(WebKind[Options]):
         else:
             hits = await in_thread(lambda: self._ddgs(query))
         return [
-            {
-                "url": h.url,
-                "title": h.title or "",
-                "date": h.published_date,
-                "text": h.content or "",
-            }
+            {"url": h.url, "title": h.title or "", "date": h.published_date, "text": h.content or ""}
             for h in hits
             if (url := web_address(h.url or "")) and (sites.cover(url) or not sites.hosts)
         ][: self.options.limit]
 
     async def _searxng(self, query: str, tool: Tool) -> list[_Hit]:
         url = own_address(self.home)
-        url = url.with_path(
-            url.path.rstrip("/").removesuffix("/search") + "/search", keep_query=True
-        )
+        url = url.with_path(url.path.rstrip("/").removesuffix("/search") + "/search", keep_query=True)
         asked = [("q", query), ("format", "json"), ("language", self.options.language)]
         try:
             response = await self.send(Request(with_query(url, [p for p in asked if p[1]])), tool)

@@ -11,18 +11,7 @@ from agency_agents.definition.check_paths import output_schema
 from agency_agents.values import Schema, as_text, leaves
 
 _TITLES = ("title", "heading", "headline")
-_BODIES = (
-    "text",
-    "body",
-    "content",
-    "paragraph",
-    "paragraphs",
-    "claim",
-    "lead",
-    "intro",
-    "summary",
-    "sections",
-)
+_BODIES = ("text", "body", "content", "paragraph", "paragraphs", "claim", "lead", "intro", "summary", "sections")
 _CELL = 60
 
 
@@ -58,16 +47,8 @@ class _Page:
             return [] if value is None else [_text(value)]
         items, rows = schemas.items_of(schema), [row for row in value if row is not None]
         if rows and _is_table(rows) and not schemas.cites(items):
-            lines = [
-                map(_label, rows[0]),
-                ["---"] * len(rows[0]),
-                *(map(_text, r.values()) for r in rows),
-            ]
-            return [
-                "\n".join(
-                    "| " + " | ".join(c.replace("|", "\\|") for c in line) + " |" for line in lines
-                )
-            ]
+            lines = [map(_label, rows[0]), ["---"] * len(rows[0]), *(map(_text, r.values()) for r in rows)]
+            return ["\n".join("| " + " | ".join(c.replace("|", "\\|") for c in line) + " |" for line in lines)]
         if all(_is_short(row, 200) for row in rows):
             return ["\n".join(f"- {_text(row)}" for row in rows)] if rows else []
         return [block for row in rows for block in self._blocks(row, items, level)]
@@ -75,14 +56,10 @@ class _Page:
     def _object(self, value: dict[str, Any], fields: dict[str, Schema], level: int) -> list[str]:
         marks = self._cite(value, fields)
         shown = {
-            k: v
-            for k, v in value.items()
-            if v not in (None, "", []) and not (marks and mark_of(fields.get(k, {})))
+            k: v for k, v in value.items() if v not in (None, "", []) and not (marks and mark_of(fields.get(k, {})))
         }
         if marks and not shown:  # a bare quote is its own text
-            shown = {
-                "text": " ".join(str(v) for k, v in value.items() if mark_of(fields[k]) == "quote")
-            }
+            shown = {"text": " ".join(str(v) for k, v in value.items() if mark_of(fields[k]) == "quote")}
         blocks = []
         if title := next((key for key in _TITLES if isinstance(shown.get(key), str)), None):
             blocks.append(_heading(shown.pop(title), level))
@@ -91,7 +68,11 @@ class _Page:
         cited = max(prose, key=lambda key: (key in _BODIES, len(shown[key])), default=None)
         for key, part in shown.items():
             own = self._field(key, part, fields.get(key, {}), level)
-            blocks += [f"{own[0]} {marks}"] if marks and key == cited else own
+            if marks and key == cited:
+                own = [f"{own[0]} {marks}"]
+            elif blocks and own and _is_fact(blocks[-1], 80) and _is_fact(own[0], 40):
+                own[0] = f"{blocks.pop()} · {own[0]}"
+            blocks += own
         return blocks + [marks] * bool(marks and cited is None)
 
     def _field(self, key: str, value: Any, schema: Schema, level: int) -> list[str]:
@@ -107,25 +88,16 @@ class _Page:
         given: dict[str | None, list[str]] = {"quote": [], "source": [], None: []}
         for key, part in value.items():
             given[mark_of(fields.get(key, {}))] += [str(leaf) for _, leaf in leaves(part) if leaf]
-        named = [
-            s for s in self._sources if s.address in given["source"] or s.id in given["source"]
-        ]
-        found = [
-            pair for quote in given["quote"] if (pair := find_quote(quote, named or self._sources))
-        ]
+        named = [s for s in self._sources if s.address in given["source"] or s.id in given["source"]]
+        found = [pair for quote in given["quote"] if (pair := find_quote(quote, named or self._sources))]
         quoted = {source.address for source, _ in found}
-        found += [
-            (s, "") for s in {s.address: s for s in named if s.address not in quoted}.values()
-        ]
+        found += [(s, "") for s in {s.address: s for s in named if s.address not in quoted}.values()]
         return "".join(f"[{self._notes.setdefault(pair, len(self._notes) + 1)}]" for pair in found)
 
 
 def _note(source: Source, quote: str) -> str:
     is_link = re.fullmatch(r"https?://[^\s<>]+", source.address)
-    about = [
-        f"<{source.address}>" if is_link else _text(source.address),
-        *map(_text, (source.title, source.date)),
-    ]
+    about = [f"<{source.address}>" if is_link else _text(source.address), *map(_text, (source.title, source.date))]
     said = f": “{' '.join(_text(quote).split())}”" if quote else ""
     return ", ".join(" ".join(part.split()) for part in dict.fromkeys(about) if part) + said
 
@@ -149,16 +121,16 @@ def _label(key: str) -> str:
 
 
 def _is_short(value: Any, length: int) -> bool:
-    return (
-        not isinstance(value, dict | list) and len(str(value)) <= length and "\n" not in str(value)
-    )
+    return not isinstance(value, dict | list) and len(str(value)) <= length and "\n" not in str(value)
+
+
+def _is_fact(block: str, length: int) -> bool:
+    """A short labelled field, which can share a line with its neighbours."""
+    return block.startswith("**") and _is_short(block, length)
 
 
 def _is_table(rows: list[Any]) -> bool:
     return all(
-        isinstance(row, dict)
-        and row
-        and [*row] == [*rows[0]]
-        and all(_is_short(c, _CELL) for c in row.values())
+        isinstance(row, dict) and row and [*row] == [*rows[0]] and all(_is_short(c, _CELL) for c in row.values())
         for row in rows
     )

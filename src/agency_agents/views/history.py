@@ -50,11 +50,7 @@ def history(state: RunState, name: str) -> list[dict[str, Any]]:
     """The calls, decisions and answers of a task, or of all the tasks of a step, in order."""
     ids = {task.id for task in state.tasks.values() if name in (task.id, task.card.step)}
     if not ids:
-        raise UsageError(
-            "unknown-task",
-            f"run {state.id} has no task '{name}'",
-            suggest(name, state.tasks, "tasks"),
-        )
+        raise UsageError("unknown-task", f"run {state.id} has no task '{name}'", suggest(name, state.tasks, "tasks"))
     calls = (*state.lost, *state.calls.values())
     entries = [_call(call) for call in calls if call.started.task in ids]
     entries += [
@@ -101,27 +97,17 @@ def in_words(entries: list[dict[str, Any]]) -> str:
     systems: set[str] = set()
     for entry in entries:
         if "target" not in entry:
-            said = (
-                entry.get("text")
-                or f"{entry['by']} chose {entry['choice']} {as_text(entry['value'] or '')}"
-            )
+            said = entry.get("text") or f"{entry['by']} chose {entry['choice']} {as_text(entry['value'] or '')}"
             lines.append(f"== {entry['key']}: {said}")
             continue
         used = entry["usage"]
-        tokens = (
-            f", {used.input_tokens} tokens in, {used.output_tokens} out" if used.model_calls else ""
-        )
+        tokens = f", {used.input_tokens} tokens in, {used.output_tokens} out" if used.model_calls else ""
         instead = f", not called ({entry['instead']})" if entry["instead"] else ""
-        lines.append(
-            f"== {entry['key']}: {entry['target']}, {entry['seconds']:.1f}s{tokens}{instead}"
-        )
+        lines.append(f"== {entry['key']}: {entry['target']}, {entry['seconds']:.1f}s{tokens}{instead}")
         if entry["frame"]:
             lines += _exchange(entry, systems)
         else:
-            lines += [
-                f"[arguments] {dumps(entry['input'])}",
-                f"[result] {as_text(entry['result'])}",
-            ]
+            lines += [f"[arguments] {dumps(entry['input'])}", f"[result] {as_text(entry['result'])}"]
         lines += [f"[fault] {entry['fault']}"] if entry["fault"] else []
     return "\n".join(lines)
 

@@ -27,11 +27,7 @@ def _step(agency: Agency, step: Step) -> dict[str, Any]:
 
 
 def bound_in_words(bound: dict[str, Any]) -> str:
-    cost = (
-        "an unknown cost, since a model has no price"
-        if bound["cost_usd"] is None
-        else f"${bound['cost_usd']:.2f}"
-    )
+    cost = "an unknown cost, since a model has no price" if bound["cost_usd"] is None else f"${bound['cost_usd']:.2f}"
     return (
         f"Unless a person asks for more, a run makes at most {bound['model_calls']:,} model calls "
         f"and {bound['tool_calls']:,} tool calls, for {bound['tokens']:,} tokens and {cost}."

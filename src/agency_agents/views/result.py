@@ -103,9 +103,7 @@ def result_of(state: RunState, owned: bool = True) -> Result:
         caveats=_caveats(state),
         effects=_effects(state),
         sources=[Citation(s.id, s.address, s.title, s.date, s.at) for s in sources],
-        models=list(
-            dict.fromkeys(model_of(c) for c in calls if c.started.kind == "model" and c.result)
-        ),
+        models=list(dict.fromkeys(model_of(c) for c in calls if c.started.kind == "model" and c.result)),
         started=state.start.at,
         seconds=round(state.worked, 3),
         twin=state.start.twin is not None,
@@ -125,8 +123,7 @@ def _partial(state: RunState) -> dict[str, Any]:
         if progress.versions
         else [state.tasks[id].output for id in progress.round.tasks]
         for name, progress in state.steps.items()
-        if progress.versions
-        or (progress.round.each and len(progress.unfinished) < len(progress.round.tasks))
+        if progress.versions or (progress.round.each and len(progress.unfinished) < len(progress.round.tasks))
     }
 
 
@@ -175,9 +172,7 @@ def _effects(state: RunState) -> list[Effect]:
         outcome, before = _outcome(call), effects.get(started.operation)
         if outcome == "failed" and started.kind == "idempotent" and before:
             outcome = before.outcome  # nobody said that an earlier try had no effect
-        effects[started.operation] = Effect(
-            started.task, started.target, started.input.value, outcome
-        )
+        effects[started.operation] = Effect(started.task, started.target, started.input.value, outcome)
     return list(effects.values())
 
 

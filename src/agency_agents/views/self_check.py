@@ -54,9 +54,7 @@ def _signs(state: RunState) -> Iterator[tuple[str, str, str]]:
 def summed_up(checked: list[Checked]) -> str:
     tasks = {guard: [one.task for one in checked if one.guards[guard]] for guard in GUARDS}
     tripped = [
-        f"{guard} in {', '.join(ids) if len(ids) <= 3 else f'{len(ids)} tasks'}"
-        for guard, ids in tasks.items()
-        if ids
+        f"{guard} in {', '.join(ids) if len(ids) <= 3 else f'{len(ids)} tasks'}" for guard, ids in tasks.items() if ids
     ]
     found = "tripped " + "; ".join(tripped) if tripped else "no guard tripped"
     return f"self-check of {len(checked)} task{'s' * (len(checked) != 1)}: {found}"
