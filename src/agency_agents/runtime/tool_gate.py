@@ -200,7 +200,7 @@ class _ToolCall:
             if release:
                 release()
             raise
-        call = await gate.send(here, self._intent(here), tool.timeout, self._perform, release)
+        call = await gate.send(here, self._intent(here), tool.timeout, partial(self._perform, here.key), release)
         return gate.heed_retry_after(limiter, call)
 
     async def _lease(self, here: Job) -> Callable[[], None]:
@@ -215,9 +215,9 @@ class _ToolCall:
             await asyncio.sleep(_LEASE_POLL_SECONDS)
         return partial(leases.give_back, db, resource, holder)
 
-    async def _perform(self) -> gate.Outcome:
+    async def _perform(self, key: str) -> gate.Outcome:
         by_model = self.job.attempt.role or self.job.step.name in self.run.program.after_a_role
-        caller = Caller(self.tool, self.operation, self._has_seen if by_model else None)
+        caller = Caller(self.tool, key, self.operation, self._has_seen if by_model else None)
         returned = await self.run.kind(self.tool).call(self.arguments, caller)
         try:
             data = msgspec.json.encode(returned)

@@ -47,6 +47,8 @@ class Caller:
 
     tool: Tool
     """For a server of many tools, this is named `server.tool`."""
+    key: str
+    """The call's key in its run. Each retry has its own."""
     operation: str
     """An id that is the same for every retry of this call: an idempotency key."""
     has_seen: Callable[[str], bool] | None = None
