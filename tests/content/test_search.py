@@ -31,6 +31,13 @@ def test_a_hit_has_its_text_and_its_file(library):
     assert library.run({"queries": ["How do refunds work?"]}).output == [[hit]]
 
 
+def test_a_cutoff_leaves_out_weak_hits(team):
+    agency = team(SEARCH.replace("limit: 5", "cutoff: 0.6"))
+    for n, text in enumerate(["Lamps dim at dusk.", "Locks click at dusk.", "Taps drip.", "Fans hum.", "Bells ring."]):
+        agency.write(f"knowledge/{n}.md", text)
+    assert sources(agency, "dusk", "lamps at dusk") == [["0.md", "1.md"], ["0.md"]]
+
+
 def test_short_chinese_words_are_found(library):
     assert sources(library, "退款", "风险", "门", "空调") == [["政策/退款.txt"]] * 3 + [[]]
 

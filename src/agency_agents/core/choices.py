@@ -3,6 +3,7 @@
 A small model cannot copy a quote or resist a figure, but it can choose from a list.
 """
 
+import re
 from collections.abc import Iterable
 from functools import lru_cache
 from typing import Any
@@ -122,7 +123,7 @@ class Choices:
         """Before prose a quote is whole, or the model would write its other half as the prose."""
         if mark == "source":
             return [source.address for source in [s for _, s in quotes] or self._sources]
-        return [sentence if whole else self._opening(sentence) for sentence, _ in quotes]
+        return [_unescaped(sentence if whole else self._opening(sentence)) for sentence, _ in quotes]
 
     def _opening(self, sentence: str) -> str:
         """A sentence's opening is enough where it is unique: code widens it to the whole."""
@@ -130,6 +131,11 @@ class Choices:
         if opening != sentence and " " in opening:
             opening = opening.rpartition(" ")[0]
         return opening if sum(s.text.count(opening) for s in self._sources) == 1 else sentence
+
+
+def _unescaped(quote: str) -> str:
+    """llguidance cuts a choice short if it needs a JSON escape. The quote is still found with these changes."""
+    return " ".join(re.sub(r'"([^"]*)"', r"“\1”", quote).replace('"', "”").split())
 
 
 def _hand(element: Schema, n: int, places: int) -> Schema:

@@ -26,8 +26,8 @@ _TABLES = """
         tokenize='porter unicode61');
 """
 _ADD = "INSERT INTO passages (rowid, title_terms, terms, source, title, text) VALUES (?,?,?,?,?,?)"
-_FIND = """SELECT source, title, text FROM passages WHERE passages MATCH ?
-    ORDER BY bm25(passages, 2, 1), source LIMIT ?"""
+_FIND = """SELECT source, title, text, -bm25(passages, 2, 1) AS score FROM passages WHERE passages MATCH ?
+    ORDER BY score DESC, source LIMIT ?"""
 
 Listing = dict[str, tuple[str, str]]
 """By a document's name: its path, and a stamp that changes when it does."""
@@ -43,7 +43,7 @@ class Index:
         self._indexed: Listing = {}
         self._turn = threading.Lock()
 
-    def search(self, query: str, limit: int) -> list[dict[str, str]]:
+    def search(self, query: str, limit: int, cutoff: float) -> list[dict[str, str]]:
         words = list(dict.fromkeys(_terms(query)))
         words = [word for word in words if not _FILLER.fullmatch(word)] or words
         # A lone Chinese character is indexed only as the start of a pair.
@@ -51,7 +51,8 @@ class Index:
         with self._turn:
             db = self._current()
             rows = db.execute(_FIND, (" OR ".join(wanted), limit)).fetchall() if words else []
-        return [{"source": source, "title": title, "text": text} for source, title, text in rows]
+        near_best = (row for row in rows if row[3] >= cutoff * rows[0][3])
+        return [{"source": source, "title": title, "text": text} for source, title, text, _ in near_best]
 
     def _current(self) -> sqlite3.Connection:
         if not (found := documents_in(self.folder)):

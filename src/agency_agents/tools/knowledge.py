@@ -2,7 +2,9 @@
 
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
+
+from msgspec import Meta
 
 from agency_agents.core.contracts import closed
 from agency_agents.definition.agency import Defined, Positive
@@ -18,6 +20,8 @@ _TEXT = {"type": "string"}
 class Options(Defined, frozen=True, kw_only=True):
     path: str = "knowledge"
     limit: Positive = 10
+    cutoff: Annotated[float, Meta(ge=0, le=1)] = 0
+    """Hits that score less than this share of the best one are left out."""
     passage_bytes: Positive = 2000
 
 
@@ -44,7 +48,7 @@ class KnowledgeSearch(Kind[Options]):
 
     async def call(self, arguments: dict[str, Any], caller: Caller) -> Any:
         index, query = self._index, arguments["query"]
-        return await in_thread(lambda: index.search(query, self.options.limit))
+        return await in_thread(lambda: index.search(query, self.options.limit, self.options.cutoff))
 
     async def close(self) -> None:
         if "_index" in vars(self):

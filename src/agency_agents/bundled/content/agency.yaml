@@ -10,7 +10,7 @@ input:
 #   small: openai:gpt-4.1-mini
 
 tools:
-  library: {use: knowledge.search, path: "{{ input.docs }}", limit: 3, passage_bytes: 450}
+  library: {use: knowledge.search, path: "{{ input.docs }}", limit: 3, cutoff: 0.5, passage_bytes: 450}
   past_articles:
     use: knowledge.search
     description: Search our earlier articles.
@@ -38,11 +38,16 @@ flow:
     role: strategist
     reads: [input.request, background]
 
+  leads:
+    tool: library
+    each: brief.gaps
+    with: {query: "{{ item }} {{ brief.theme }}"}
+
   facts:
     role: researcher
-    each: brief.gaps
+    each: brief.gaps | zip(leads)
     reads: [brief.theme]
-    goal: "Find facts that answer: {{ item }}"
+    goal: "Find facts that answer: {{ item[0] }}"
 
   draft:
     role: writer
