@@ -2,7 +2,7 @@
 
 import pytest
 
-from agency_agents import Script
+from agency_agents import Call, Script
 from agency_agents.core.checks import failures
 from agency_agents.definition.agency import Check
 from agency_agents.definition.shorthand import TYPES
@@ -120,3 +120,42 @@ def test_a_word_in_a_quote_is_not_kept_but_is_forbidden():
         "it must contain 'lamp'",
         "quote: it must not contain 'lamp'",
     ]
+
+
+def test_a_missing_word_that_the_step_does_not_read_is_not_given_away(team):
+    model = Script(writer=["a", "b", "c"])
+    result = checked(team, "keeps: input.secret").run("lamp", model)
+    assert "`input.secret`, which is not in the step's reads" in result.reason
+    assert not any("tulip" in prompt for prompt in model.prompts("writer"))
+
+
+@pytest.mark.parametrize("reply", ["42", "true", "[1, 2]", "[1] See above."])
+def test_plain_text_that_happens_to_be_json_is_still_text(team, reply):
+    assert checked(team, "").run("lamp", Script(writer=[reply])).output == {"text": reply}
+
+
+@pytest.mark.parametrize(
+    "contract", ["output_schema: Order", "output: {lines: [{count: {type: integer, default: 1}}]}"]
+)
+def test_a_field_that_is_left_out_takes_its_default(team, contract):
+    tools = """
+    from pydantic import BaseModel
+    class Line(BaseModel):
+        count: int = 1
+        note: str | None = None
+    class Order(BaseModel):
+        lines: list[Line] | None
+    """
+    agency = team("flow: {a: {role: clerk}}", tools=tools, clerk=f"---\n{contract}\n---\nOrder.")
+    result = agency.run(model=Script(clerk=[{"lines": [{}, {"count": 0}]}]))
+    assert result.output == {"lines": [{"count": 1}, {"count": 0}]}
+
+
+def test_a_role_cannot_claim_a_call_that_it_has_not_made(team):
+    tools = "@tool\ndef send() -> str:\n    return 'ok'"
+    role = "---\ntools: [send]\nchecks: [{called: send}]\n---\nSend."
+    agency = team("flow: {a: {role: clerk}}", tools=tools, clerk=role)
+    model = Script(clerk=["I sent it.", Call("send", {}), "Now I have."])
+    result = agency.answer(agency.run(model=model), "approve", model=model)
+    assert result.output == {"text": "Now I have."}
+    assert "no call of 'send' has succeeded" in model.prompts("clerk")[1]

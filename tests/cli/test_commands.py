@@ -145,3 +145,17 @@ def test_help_does_not_load_the_runtime():
     code = "import sys, agency_agents.cli; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert not {"asyncio", "rich", "msgspec", "agency_agents.runtime"} & set(loaded)
+
+
+def test_what_a_tool_prints_stays_out_of_the_result(team):
+    tools = """
+    import subprocess, sys
+    print("importing")
+    @tool(effect="read")
+    def noisy() -> int:
+        print("calling")
+        return subprocess.run([sys.executable, "-c", "print('child')"]).returncode
+    """
+    done = cli("run", team("flow: {a: {tool: noisy}}", tools=tools).folder, "--json")
+    assert done.json["output"] == 0
+    assert all(word in done.stderr for word in ("importing", "calling", "child"))

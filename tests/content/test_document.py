@@ -31,3 +31,8 @@ def test_titles_lists_and_tables_take_their_usual_form(team):
 def test_markup_and_control_characters_stay_text(team):
     page = printed(team, {"text": "1 < 2 <script>x</script> ![i](http://localhost/i.png) \x1b[2J"})
     assert "1 < 2 &lt;script>x&lt;/script> !\\[i](http://localhost/i.png) \\u001b[2J" in page
+
+
+def test_a_field_after_a_section_does_not_read_as_part_of_it(team):
+    page = printed(team, {"标题": "灯", "章节": [{"标题": "价格", "正文": "不贵。"}], "结论": "买。", "ids": [None, 4]})
+    assert "# 灯\n\n## 价格\n\n不贵。\n\n## 结论\n\n买。\n\n## Ids\n\n- 4\n" in page

@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from agency_agents.cli.common import safe, say
-from agency_agents.core.answers import read_answer
+from agency_agents.core.answers import expected, read_answer
 from agency_agents.core.events import Question
 from agency_agents.definition.inputs import typed
 from agency_agents.definition.schemas import inline, properties_of
@@ -23,6 +23,8 @@ def describe(question: Question) -> str:
     if question.deadline and question.default:
         when = time.strftime("%Y-%m-%d %H:%M", time.localtime(question.deadline))
         lines.append(f"Unanswered by {when}, it counts as '{question.default[0]}'.")
+    if question.kind == "ask" and (wanted := expected(question.takes["answer"])):
+        lines.append(f"TEXT is {wanted}")
     return "\n".join([*lines, f"Answer: agency answer {question.id} {{{choices}}} [TEXT]"])
 
 
@@ -73,14 +75,14 @@ def _prompted(schema: Schema) -> Any:
         return str(click.prompt(safe(label), "", show_default=False, err=True)).strip()
 
     if len(fields := properties_of(inline(schema))) < 2:
-        return line("Your answer")
+        return line(f"Your answer ({wanted})" if (wanted := expected(schema)) else "Your answer")
     return {name: typed(text, field) for name, field in fields.items() if (text := line(name))}
 
 
 def _choose(question: Question) -> str:
     """One keystroke. Enter accepts a role's own guess; it never approves anything."""
     editable = question.proposal is not None and question.choices[0] in question.takes
-    choices = [*question.choices, *[EDIT] * editable, LATER]
+    choices = [*question.choices, EDIT, LATER] if editable else [*question.choices, LATER]
     keys = {str(n): choice for n, choice in enumerate(choices, 1)}
     enter = "  (Enter accepts)" if question.kind == "question" else ""
     say("  ".join(f"[{key}] {choice}" for key, choice in keys.items()) + enter)

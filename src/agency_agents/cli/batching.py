@@ -17,7 +17,7 @@ from agency_agents.runtime.batch import Batch
 from agency_agents.runtime.loading import ModelChoice
 from agency_agents.runtime.runner import Runner
 from agency_agents.views import sheet
-from agency_agents.views.result import Result
+from agency_agents.views.result import Result, mode_of
 
 
 def follow_batch(
@@ -42,8 +42,8 @@ def follow_batch(
         if spare := {key for line, row in rows.items() for key in row.keys() - inputs[line].keys()}:
             say(f"Not inputs, so only copied to the results: {', '.join(sorted(spare))}")
         batch = Batch(runner, loaded, inputs, name, total, **options)
-        marks = "-twin" * options["twin"] + "-shadow" * options["shadow"]
-        usual = f"{file.stem}.{Path(loaded.name).name}{marks}-results{file.suffix}"
+        words = [Path(loaded.name).name, *mode_of(options["twin"], options["shadow"]), "results"]
+        usual = f"{file.stem}.{'-'.join(words)}{file.suffix}"
         path = _usable(results or (out_dir or file.parent) / usual, file)
         if earlier := len(rows) - len(batch.unfinished):
             say(f"{earlier} of {len(rows)} rows finished earlier. A new --name runs them afresh.")
@@ -90,7 +90,7 @@ def _summary(batch: Batch, records: list[dict[str, Any]], twin: bool) -> str:
     tokens = sum(one.input_tokens + one.output_tokens for one in used)
     costs = [one.cost_usd for one in used if one.cost_usd is not None]
     cost = money(sum(costs) if len(costs) == len(used) else None)
-    lines = [f"{len(records)} rows{' on twins' * twin}: {standing}; {tokens:,} tokens, {cost}"]
+    lines = [f"{len(records)} rows{' on twins' if twin else ''}: {standing}; {tokens:,} tokens, {cost}"]
     if batch.pool.over:
         lines.append(f"The overall budget of {batch.pool.over} is spent: raise --total-budget.")
     if counts["waiting"]:

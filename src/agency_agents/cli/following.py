@@ -1,10 +1,11 @@
 """Following a run from a terminal or a pipe: progress, questions in place, then the result."""
 
 import asyncio
+import os
 import sys
 import tempfile
 from collections.abc import Awaitable, Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -21,7 +22,7 @@ from agency_agents.runtime.runner import Runner
 from agency_agents.store.store import Store
 from agency_agents.values import pretty
 from agency_agents.views.document import document
-from agency_agents.views.result import Result
+from agency_agents.views.result import Result, mode_of
 from agency_agents.views.self_check import self_check, summed_up
 
 T = TypeVar("T")
@@ -29,9 +30,23 @@ EXIT_CODES = {"succeeded": 0, "waiting": 3}
 
 
 @contextmanager
+def _stdout_to_stderr() -> Iterator[None]:
+    """What tools.py prints, or a program that it starts, must not end up in the result."""
+    sys.stdout.flush()
+    kept = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        with redirect_stdout(sys.stderr):
+            yield
+    finally:
+        os.dup2(kept, 1)
+        os.close(kept)
+
+
+@contextmanager
 def _opened(**options: Any) -> Iterator[tuple[Runner, Callable[[Any], Any]]]:
     """A Runner, and a way to wait for it. Between waits, Ctrl-C interrupts a prompt as usual."""
-    with asyncio.Runner() as loop:
+    with _stdout_to_stderr(), asyncio.Runner() as loop:
         runner = Runner(say=say, **options)
         try:
             yield runner, loop.run
@@ -71,7 +86,7 @@ def follow(
                     result = wait(_answer(runner, result, *answer))
             state = runner.store.state(result.run)
     except KeyboardInterrupt:
-        say("\nInterrupted." + f" Continue: agency resume {progress.run}" * bool(progress.run))
+        say(f"\nInterrupted. Continue: agency resume {progress.run}" if progress.run else "\nInterrupted.")
         raise
     if as_json:
         out_json(described(state, result))
@@ -93,7 +108,7 @@ async def _answer(runner: Runner, result: Result, choice: str, value: Any) -> Re
 def save(folder: Path | None, state: RunState, result: Result, quiet: bool = False) -> None:
     if folder is None or result.status != "succeeded":
         return
-    stem = f"{Path(result.agency).name}{'-twin' * result.twin}-{result.run}"
+    stem = "-".join([Path(result.agency).name, *mode_of(result.twin, result.shadow), result.run])
     for suffix, text in {"md": rendered(state), "json": pretty(result.output) + "\n"}.items():
         with writing_to(path := folder / f"{stem}.{suffix}"):
             path.write_text(text, "utf-8")
@@ -102,8 +117,9 @@ def save(folder: Path | None, state: RunState, result: Result, quiet: bool = Fal
 
 
 def rendered(state: RunState) -> str:
-    twins = "> Made by twins: the content is invented, and only its form is real.\n\n"
-    return twins * (state.start.twin is not None) + document(state)
+    if state.start.twin is None:
+        return document(state)
+    return "> Made by twins: the content is invented, and only its form is real.\n\n" + document(state)
 
 
 def described(state: RunState, result: Result) -> dict[str, Any]:
@@ -112,7 +128,7 @@ def described(state: RunState, result: Result) -> dict[str, Any]:
 
 
 def closing_lines(state: RunState, result: Result) -> str:
-    marks = " on twins" * result.twin + " in shadow" * result.shadow
+    marks = (" on twins" if result.twin else "") + (" in shadow" if result.shadow else "")
     ran = f" ({', '.join(result.models)})" if result.models not in ([], ["twin"]) else ""
     lines = [f"note: {caveat}" for caveat in result.caveats]
     write = "twin write" if result.twin else "write"

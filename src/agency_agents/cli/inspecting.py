@@ -44,7 +44,7 @@ def runs(limit: int, as_json: bool) -> None:
     """List runs, the newest first."""
     from agency_agents.cli.progress import money
     from agency_agents.store.store import Store
-    from agency_agents.views.result import result_of
+    from agency_agents.views.result import mode_of, result_of
 
     results = []
     if Store.exists():
@@ -58,7 +58,7 @@ def runs(limit: int, as_json: bool) -> None:
         rows = [
             [
                 r.run,
-                r.agency + " (twins)" * r.twin + " (shadow)" * r.shadow,
+                " ".join([r.agency, *(f"({word})" for word in mode_of(r.twin, r.shadow))]),
                 r.status,
                 time.strftime("%Y-%m-%d %H:%M", time.localtime(r.started)),
                 f"{r.seconds:.1f}s",
@@ -107,7 +107,7 @@ def show(run: str, task: str | None, as_json: bool) -> None:
         out("\n" + table([["SELF-CHECK", *GUARDS], *marks]))
         for one in checked:
             for cause, times in Counter(one.causes).items():
-                out(f"{one.task}, {shorten(cause)}" + f" ({times} times)" * (times > 1))
+                out(f"{one.task}, {shorten(cause)}" + (f" ({times} times)" if times > 1 else ""))
         out("\n" + rendered(state) if result.status == "succeeded" else "")
         out(closing_lines(state, result))
 

@@ -73,7 +73,8 @@ class Progress:
 
     def see(self, state: RunState, event: ev.AnyEvent) -> None:
         if not self.run:
-            say(f"Run {state.id} of {state.agency.name}" + " on twins" * (state.start.twin is not None))
+            on = "" if state.start.twin is None else " on twins"
+            say(f"Run {state.id} of {state.agency.name}{on}")
         self._state, self.run = state, state.id
         if sys.stderr.isatty():
             self._live = self._live or self._start_live()

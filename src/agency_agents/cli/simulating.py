@@ -88,7 +88,8 @@ def _again(agency: str, given: dict[str, Any]) -> str:
     words += [f"--input={pair}" for pair in given["inputs"]]
     words += [f"--budget={pair}" for pair in given["budgets"]]
     words += [f"--{k.replace('_', '-')}={given[k]}" for k in ("faults", "fault_kinds") if given[k]]
-    words += ["--approve"] * given["approve"]
+    if given["approve"]:
+        words.append("--approve")
     return f"agency simulate {shlex.join(words)} --runs 1 --keep --seed"
 
 

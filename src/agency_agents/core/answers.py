@@ -8,7 +8,7 @@ from agency_agents.core.events import Answered, Question
 from agency_agents.definition import schemas
 from agency_agents.definition.inputs import typed
 from agency_agents.errors import UsageError, suggest
-from agency_agents.values import Schema, dumps, plain
+from agency_agents.values import Schema, as_text, dumps, plain
 
 WORDS: Schema = {"type": "string"}
 
@@ -53,7 +53,24 @@ def _edited(proposal: Any, value: dict[str, Any], schema: Schema) -> Any:
         raise UsageError("bad-answer", f"there is no place '{error.args[0]}' to edit", fix) from None
 
 
+def expected(schema: Schema) -> str:
+    """What to type for it, or nothing where any words will do."""
+    shape = schemas.inline(schema)
+    fields = schemas.properties_of(shape)
+    if len(fields) > 1:
+        return "{" + ", ".join(f"{dumps(name)}: {_kind(field)}" for name, field in fields.items()) + "}"
+    only = next(iter(fields.values()), shape)
+    if "enum" in only:
+        return " or ".join(map(as_text, only["enum"]))
+    return "" if schemas.types_of(only) <= {"string"} else _kind(only)
+
+
+def _kind(field: Schema) -> str:
+    if "enum" in field:
+        return " or ".join(map(dumps, field["enum"]))
+    kinds = {"string": '"…"', "boolean": "true or false", "number": "a number", "array": "[…]", "object": "{…}"}
+    return " or ".join(kinds[kind] for kind in sorted(schemas.types_of(field))) or "…"
+
+
 def _example(question: Question, choice: str, schema: Schema) -> str:
-    fields = schemas.properties_of(schemas.inline(schema))
-    value = dumps(dict.fromkeys(fields, "…")) if len(fields) > 1 else "…"
-    return f"agency answer {question.id} {choice} '{value}'"
+    return f"agency answer {question.id} {choice} '{expected(schema) or '…'}'"

@@ -11,16 +11,22 @@ from agency_agents.definition.expressions import evaluate
 from agency_agents.values import Schema, as_text, join_path, leaves, shorten
 
 
-def failures(check: Check, output: Any, scope: Mapping[str, Any], shape: Schema | None = None) -> Iterator[str]:
+def failures(
+    check: Check, output: Any, scope: Mapping[str, Any], shape: Schema | None = None, seen: Any = None
+) -> Iterator[str]:
     """What is wrong with an output, in words for its author. `scope` holds it as `output`.
 
-    With the output's `shape`, a word in a quote or in a source's address is not kept.
+    With the output's `shape`, a word in a quote or in a source's address is not kept. With what
+    its author has `seen`, a missing word that comes from elsewhere is not given away.
     """
     if check.keeps:
         texts = _texts(own_words(output, shape or {}), check.keeps)
         for name, pattern in _patterns(check.keeps, scope):
-            if not any(pattern.search(text) for _, text in texts):
-                yield check.message or f"it must contain {name}"
+            if _occurs(pattern, texts):
+                continue
+            if seen is not None and isinstance(check.keeps, str) and not _occurs(pattern, _texts(seen, check.keeps)):
+                name = f"a word from `{check.keeps}`, which is not in the step's reads"
+            yield check.message or f"it must contain {name}"
     texts = _texts(output, check.forbids) if check.forbids else []
     for _, pattern in _patterns(check.forbids, scope):
         for at, text in texts:
@@ -40,6 +46,10 @@ def criteria(check: Check, scope: Mapping[str, Any]) -> Iterator[str]:
         yield check.message
     elif isinstance(check.keeps, list):
         yield "It contains " + ", ".join(name for name, _ in _patterns(check.keeps, scope)) + "."
+
+
+def _occurs(pattern: re.Pattern[str], texts: list[tuple[str, str]]) -> bool:
+    return any(pattern.search(text) for _, text in texts)
 
 
 def _patterns(wanted: Any, scope: Mapping[str, Any]) -> Iterator[tuple[str, re.Pattern[str]]]:

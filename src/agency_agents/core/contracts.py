@@ -100,11 +100,11 @@ class Contract:
     def _parse(self, text: str) -> tuple[Any, list[str]]:
         fenced = _FENCE.fullmatch(text)
         inner = fenced[1].strip() if fenced else text
+        if [*self._fields] == ["text"] and not self.wrapped and text and not inner.startswith("{"):
+            return {"text": text}, ["took plain text as the `text` field"]
         try:
-            return msgspec.json.decode(inner), ["removed a code fence"] * bool(fenced)
+            return msgspec.json.decode(inner), ["removed a code fence"] if fenced else []
         except msgspec.DecodeError as error:
-            if [*self._fields] == ["text"] and text and not inner.startswith("{"):
-                return {"text": text}, ["took plain text as the `text` field"]
             raise Violation(f"it is not one JSON value ({error})" if text else "it is empty") from None
 
 
@@ -133,7 +133,8 @@ def _tidy(value: Any, schema: Schema, repairs: list[str], strict: bool) -> Any:
         # A strict decoder must write every field, and writes null for one that it leaves out.
         nulls = (k for k in fields if k not in required and value.get(k, 0) is None)
         unset = {k for k in nulls if strict and not allows_null(fields[k])}
-        repairs += ["dropped null from an optional field"] * bool(unset)
+        if unset:
+            repairs.append("dropped null from an optional field")
         return {k: _tidy(v, fields.get(k, {}), repairs, strict) for k, v in value.items() if k not in unset}
     choices = [c for branch in schemas.branches(schema) for c in branch.get("enum", ())]
     if isinstance(value, str) and value not in choices:

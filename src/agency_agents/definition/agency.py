@@ -134,6 +134,8 @@ class Check(Defined, frozen=True, kw_only=True):
     forbids: Words | None = None
     assert_: str | None = field(default=None, name="assert")
     call: str | None = None
+    called: str | None = None
+    """A tool that the task must have called with success."""
     message: str | None = None
     """What the role is told when the check fails."""
 
@@ -173,6 +175,8 @@ class Tool(Defined, frozen=True, kw_only=True):
     rate_limit: Rate | None = None
     timeout: Seconds = 60
     max_bytes: Positive = 10_000_000
+    max_calls: Positive | None = None
+    """For one role's conversation."""
     lease: Lease | None = None
     fallback: str | None = None
     trusted: bool = False
@@ -253,7 +257,7 @@ class Step(Defined, frozen=True, kw_only=True):
     goal: str = ""
     acceptance: tuple[str, ...] = ()
     with_: dict[str, Any] = field(default_factory=dict, name="with")
-    output: Fields | None = None
+    output: Shape | None = None
     reads: tuple[str, ...] = ()
     may_read: tuple[str, ...] = ()
     after: tuple[str, ...] = ()

@@ -2,7 +2,7 @@
 
 import re
 import types
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from functools import cache
 from typing import Annotated, Any, Literal, TypeVar, Union, get_args, get_origin
 
@@ -25,6 +25,7 @@ _HABITS = {
     "max": "at_most", "max_iterations": "at_most", "max_turns": "turns", "max_iter": "turns",
     "max_cost": "cost_usd", "allowed_tools": "tools", "allowed-tools": "tools",
     "prohibitions": "never", "description": "goal", "reviewer": "review", "on_error": "on_failure",
+    "path": "folder", "root": "folder", "argv": "command", "cmd": "command",
 }  # fmt: skip
 _PLANNED = ("panel", "agency", "ttl", "remember", "schedule", "webhook", "delegates")
 _FORMS = {
@@ -179,10 +180,9 @@ def _notated(name: str, node: Node, key: str, problems: list[Problem]) -> Any:
             return tuple(part.strip() for part in node.value.split(",") if part.strip())
         return _convert(tuple[str, ...], node, key, problems)
     if name in ("fields", "shape"):
-        return getattr(shorthand, name)(node, problems)
-    parse: Callable[[Any], Any] = getattr(notation, name)
+        return shorthand.fields(node, problems) if name == "fields" else shorthand.shape(node, problems)
     try:
-        return parse(node.value)
+        return notation.rate(node.value) if name == "rate" else notation.duration(node.value)
     except ValueError as error:
         cause, _, fix = str(error).rpartition("; ")
         problems.append(node.problem("wrong-type", f"'{key}': {cause}", fix))

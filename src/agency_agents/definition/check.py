@@ -57,8 +57,11 @@ def _known(at: Place, key: str, name: str | None, known: Collection[str], what: 
 
 
 def _known_tool(agency: Agency, at: Place, key: str, name: str | None) -> Iterator[Problem]:
-    if "tools" not in agency.at.unread:
-        yield from _known(at, key, name, agency.tools, "tool")
+    if name is not None and name not in agency.tools and "tools" not in agency.at.unread:
+        fix = suggest(name, agency.tools, "tools")
+        if not nearest(name, agency.tools):
+            fix += "; or define it under `tools:` in agency.yaml, or with @tool in tools.py"
+        yield at.problem(key, "unknown-tool", f"there is no tool '{name}'", fix)
 
 
 def _role_problems(agency: Agency, role: Role) -> Iterator[Problem]:
@@ -80,7 +83,7 @@ def _role_problems(agency: Agency, role: Role) -> Iterator[Problem]:
 def _step_problems(agency: Agency, step: Step) -> Iterator[Problem]:
     at, who = step.at, f"step '{step.name}'"
     if step.name in (*RESERVED, *KEYWORDS) or not re.fullmatch(r"[^\W\d][\w-]*", step.name):
-        fix = f"use letters, digits and _, and no word of expressions or of: {', '.join(RESERVED)}"
+        fix = f"use letters, digits and _; not a word such as `if` or `true`, nor {', '.join(RESERVED)}"
         yield at.problem("", "bad-name", f"a step cannot be named '{step.name}'", fix)
     kinds = [key for key in ("role", "tool", "ask") if getattr(step, key)]
     if len(kinds) != 1:
@@ -95,6 +98,8 @@ def _step_problems(agency: Agency, step: Step) -> Iterator[Problem]:
             yield at.problem(key, "misplaced-key", cause, fix)
     yield from _known(at, "role", step.role, agency.roles, "role")
     yield from _known_tool(agency, at, "tool", step.tool)
+    for one in uses.checks_of(agency, step):
+        yield from _known(one.at, "called", one.called, uses.tools_of(agency, step), "tool")
     if step.deadline and step.deadline.default == "answer" and not step.deadline.text:
         cause = "the deadline's default is to answer, but it has no `text`"
         yield step.deadline.at.problem("default", "missing-key", cause, "add `text: …`")
@@ -161,8 +166,10 @@ def _effect_problems(agency: Agency, step: Step) -> Iterator[Problem]:
 
 
 def _check_problems(one: Check, functions: Collection[str]) -> Iterator[Problem]:
-    if not (one.keeps or one.forbids or one.assert_ or one.call or one.at.unread):
-        yield one.at.problem("", "empty-check", "this check tests nothing", "add keeps, forbids, assert or call")
+    if not (one.keeps or one.forbids or one.assert_ or one.call or one.called or one.at.unread):
+        yield one.at.problem(
+            "", "empty-check", "this check tests nothing", "add keeps, forbids, assert, call or called"
+        )
     yield from _known(one.at, "call", one.call, functions, "function")
     for key, wanted in (("keeps", one.keeps), ("forbids", one.forbids)):
         try:

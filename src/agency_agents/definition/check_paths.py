@@ -88,7 +88,7 @@ def _step_problems(agency: Agency, step: Step, shared: dict[str, Schema]) -> Ite
     outer = _Scope(shared, who)
     has_item = step.each or "each" in step.at.unread
     local = {"item": schemas.items_of(outer.schema(step.each or ""))} if has_item else {}
-    before = _Scope(shared, who, local)
+    before = _Scope(shared, who, local | {step.name: own} if step.repeat else local)
     for use in uses_of(agency, step):
         if use.at is step.at and use.key == "each":
             yield from outer.problems(use)
@@ -205,13 +205,15 @@ class _Scope:
         except PathError as error:
             return "unknown-field", f"{uses}, but {error.args[0]}", error.args[1]
         except KeyError:
-            fix = self.habit(path, use) or suggest(root, [*self.shared, *self.local], "names here")
+            fix = self.habit(path, use) or suggest(root, self.shared | self.local, "names here")
             return "unknown-step", f"{uses}, but nothing here is named '{root}'", fix
         return None
 
     def habit(self, path: str, use: Use) -> str | None:
         """The fix, where a path's start is no slip of the pen."""
         root, _, rest = path.partition(".")
+        if root in schemas.properties_of(self.local.get("output", {})):
+            return f"write 'output.{path}'"
         if root in schemas.properties_of(self.shared["input"]):
             return f"write 'input.{path}'"
         if root in ("steps", "needs", "tasks") and rest:

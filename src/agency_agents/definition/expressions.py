@@ -17,7 +17,7 @@ DOTTED = r"(?<![\w.\]])[^\W\d]\w*(?:\.\w+|\[\d+\])*"
 _LONE = re.compile(r"\{\{-?((?:(?!\{\{|\}\}).)*?)-?\}\}", re.DOTALL)
 _TAG = re.compile(r"\{[{%]((?:(?!\{[{%]).)*?)[}%]\}", re.DOTALL)
 _BUILT_IN = {"true", "false", "none", "True", "False", "None", "null", "range", "dict"}
-KEYWORDS = _BUILT_IN | {"and", "or", "not", "in", "is", "if", "else", "loop", "self"}
+KEYWORDS = _BUILT_IN | {"and", "or", "not", "in", "is", "if", "else", "self"}
 _HABITS = {
     "&&": "and", "||": "or", "!": "not", "AND": "and", "OR": "or", "NOT": "not", "===": "==",
     "!==": "!=", "=": "==", "<>": "!=", "${{": "the bare expression", "“": "'", "‘": "'",

@@ -70,11 +70,10 @@ def _typed_values(agency: Agency, given: dict[str, Any]) -> dict[str, Any]:
 def prepare_input(agency: Agency, given: str | Mapping[str, Any] | None) -> dict[str, Any]:
     """Text fills the first field."""
     named = {first_field(agency): given} if isinstance(given, str) else dict(given or {})
-    values = _plain(_typed_values(agency, named))
-    for name, schema in schemas.properties_of(schemas.inline(agency.input)).items():
-        base = Path.cwd() if name in values else Path(agency.folder)
-        if schema.get("default") is not None:
-            values.setdefault(name, schema["default"])
+    shape, supplied = schemas.inline(agency.input), _plain(_typed_values(agency, named))
+    values: dict[str, Any] = schemas.with_defaults(supplied, shape)
+    for name, schema in schemas.properties_of(shape).items():
+        base = Path.cwd() if name in supplied else Path(agency.folder)
         value = values.get(name)
         is_blank = value is None or (isinstance(value, str) and not value.strip())
         if is_blank and name in agency.input.get("required", ()):

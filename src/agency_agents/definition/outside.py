@@ -91,7 +91,7 @@ def _reaching(step: Step, call: Step | Undo, trails: dict[str, Trail]) -> dict[s
         for use in uses.templates(step.at, name, value)
         for root in use.roots()
         for origin in origins.get(root, [root])
-        if origin in trails and (origin != step.name or call is not step)
+        if origin in trails and (origin != step.name or call is not step or step.repeat)
     }
 
 
@@ -104,7 +104,8 @@ def _write_problems(
         places = dict.fromkeys((*reaching[names[0]], f"step '{step.name}'"))
         path = " -> ".join((*places, f"{tool.name}({', '.join(names)})"))
         guard = "only a role approves" if approvers else "nobody approves"
-        guard += " every time" * any(decider.when for decider in deciders)
+        if any(decider.when for decider in deciders):
+            guard += " every time"
         fix = (
             "have a person approve it, list the argument in the tool's accepts_outside, "
             "or mark the first tool `trusted: true`"

@@ -116,6 +116,18 @@ def items_of(schema: Schema) -> Schema:
     return next((b["items"] for b in branches(schema) if isinstance(b.get("items"), dict)), {})
 
 
+def with_defaults(value: Any, shape: Schema) -> Any:
+    """A copy in which each field that is left out has its default, if that is not null."""
+    if isinstance(value, list):
+        return [with_defaults(part, items_of(shape)) for part in value]
+    objects = [branch for branch in branches(shape) if "properties" in branch]
+    if not isinstance(value, dict) or len(objects) != 1:  # of several, it is not known which this is
+        return value
+    fields = properties_of(objects[0])
+    given = {name: with_defaults(part, fields.get(name, {})) for name, part in value.items()}
+    return given | {n: f["default"] for n, f in fields.items() if n not in value and f.get("default") is not None}
+
+
 class PathError(Exception):
     """A path that a schema rules out. Its arguments are the cause and the fix."""
 

@@ -43,6 +43,8 @@ def fields(node: Node, problems: list[Problem]) -> Schema:
     """An object with exactly these fields. A ? or a default makes one optional."""
     if not isinstance(node.value, dict):
         fix = "map each field to its type, as in {title: string, tags: [string]}"
+        if isinstance(node.value, str) and node.value[:1].isupper():
+            fix += f"; for a role's pydantic model, write `output_schema: {node.value}`"
         problems.append(node.problem("bad-schema", "this is not a mapping of fields", fix))
         return {}
     if node.value.get("type") == "object" and isinstance(node.value.get("properties"), dict):

@@ -1,12 +1,13 @@
 """Every place where a step uses a path: the source of both its dependencies and their checks."""
 
+import re
 from collections.abc import Iterator
 from typing import Any, Literal, NamedTuple
 
 from agency_agents.definition import expressions
 from agency_agents.definition.agency import Agency, Check, Decider, Place, Step
 from agency_agents.definition.expressions import FILE, ExpressionError
-from agency_agents.values import split_path
+from agency_agents.values import PATH, split_path
 
 
 class Use(NamedTuple):
@@ -29,20 +30,32 @@ class Use(NamedTuple):
             return []
 
 
+def _may_be_skipped(use: Use, root: str) -> bool:
+    """Whether the author plainly allows for it: `billing or tech`, `billing == null`, `not billing`."""
+    code = expressions.code_in(use.text) if use.form == "template" else use.text
+    branches = code.strip().split(" or ")
+    if all(map(PATH.fullmatch, branches)) and len(set(map(root_of, branches))) > 1:
+        return True
+    name = re.escape(root)
+    is_null = rf"\bnot {name}(?=\s*(?:$|\)|and\b|or\b))|(?<![\w.]){name}\s*(?:[=!]=|is(?: not)?)\s*(?:null|[Nn]one)\b"
+    return use.key == "when" and bool(re.search(is_null, code))
+
+
 def root_of(path: str) -> str:
     return path if path.startswith(FILE) else str((*split_path(path), "")[0])
 
 
 def uses_of(agency: Agency, step: Step) -> Iterator[Use]:
-    at = step.at
-    for key in ("reads", "may_read", "after"):
-        yield from _paths(at, key, getattr(step, key))
+    at, repeats = step.at, step.repeat is not None
+    yield from _paths(at, "reads", step.reads, repeats)
+    yield from _paths(at, "may_read", step.may_read, repeats)
+    yield from _paths(at, "after", step.after)
     yield from _expression(at, "each", step.each)
     yield from _expression(at, "when", step.when)
-    for key in ("goal", "ask", "acceptance"):
-        yield from templates(at, key, list(step.acceptance) if key == "acceptance" else getattr(step, key))
+    for key, value in (("goal", step.goal), ("ask", step.ask), ("acceptance", list(step.acceptance))):
+        yield from templates(at, key, value, repeats)
     for name, value in step.with_.items():
-        yield from templates(at, f"with.{name}", value)
+        yield from templates(at, f"with.{name}", value, repeats)
     if step.parts:
         yield from _expression(step.parts.at, "each", step.parts.each)
     if step.repeat:
@@ -68,8 +81,8 @@ def _uses_after_work(agency: Agency, step: Step) -> Iterator[Use]:
         yield from _expression(step.verify.at, "assert", step.verify.assert_, True)
 
 
-def _paths(at: Place, key: str, paths: tuple[str, ...]) -> Iterator[Use]:
-    return (Use(at, f"{key}.{index}", path, "path") for index, path in enumerate(paths))
+def _paths(at: Place, key: str, paths: tuple[str, ...], sees_output: bool = False) -> Iterator[Use]:
+    return (Use(at, f"{key}.{index}", path, "path", sees_output) for index, path in enumerate(paths))
 
 
 def _expression(at: Place, key: str, text: str | None, sees_output: bool = False) -> list[Use]:
@@ -129,6 +142,8 @@ class Dependencies(NamedTuple):
 def dependencies(agency: Agency, step: Step) -> Dependencies:
     found: dict[str, None] = {}
     used: dict[str, None] = {}
+    optional = {root_of(path) for path in step.may_read} - {root_of(path) for path in step.reads}
+    required: set[str] = set()
     for use in uses_of(agency, step):
         roots = use.roots()
         for root, path in zip(roots, use.paths() if roots else (), strict=True):
@@ -136,8 +151,9 @@ def dependencies(agency: Agency, step: Step) -> Dependencies:
                 continue
             if root in agency.flow:
                 found[root] = None
-            if not use.key.startswith("after."):
-                used[path] = None
-    optional = {root_of(path) for path in step.may_read} - {root_of(path) for path in step.reads}
-    required = {root_of(path) for path in used} - optional
+            if use.key.startswith("after."):
+                continue
+            used[path] = None
+            if root not in optional and not _may_be_skipped(use, root):
+                required.add(root)
     return Dependencies(tuple(found), tuple(r for r in found if r in required), tuple(used))

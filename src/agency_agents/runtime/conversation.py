@@ -2,6 +2,7 @@
 
 from collections.abc import Awaitable, Callable, Collection, Iterable
 from dataclasses import dataclass
+from itertools import count
 from typing import Any
 
 from agency_agents.core import prompts
@@ -66,11 +67,15 @@ class Conversation:
     async def deliver(self) -> Any:
         if self._assignment.cites and not self._can_look() and self._narrowed() is None:
             raise Failure("no-evidence", "no source that it could quote has reached it")
-        n, filling_in = 0, False
-        # Filling in a chosen tool is the second half of a turn.
-        while (filling_in := bool(self._belt.chosen) and not filling_in) or self._turns_left:
-            self._turns_left -= not filling_in
-            turn = self._job.at(f"turn-{(n := n + 1)}")
+        filling_in = False
+        for n in count(1):
+            # Filling in a chosen tool is the second half of a turn.
+            filling_in = bool(self._belt.chosen) and not filling_in
+            if not filling_in:
+                if not self._turns_left:
+                    break
+                self._turns_left -= 1
+            turn = self._job.at(f"turn-{n}")
             reply = await self._reply(turn)
             if reply.calls and not reply.cut_short:
                 await self._use_tools(turn, reply)
@@ -167,7 +172,7 @@ class Conversation:
         except Violation as violation:
             turn.record("repair", f"the reply broke its contract: {violation}")
             if self._broken:
-                more = f"; or raise limits.output_tokens in {self._role.at.file}" * reply.cut_short
+                more = f"; or raise limits.output_tokens in {self._role.at.file}" if reply.cut_short else ""
                 cause = f"two replies in a row broke the contract: {violation}{more}"
                 raise Failure("contract", cause, fallback=True) from None
             self._broken = True

@@ -19,7 +19,7 @@ from agency_agents.runtime.deciding import Proposal, Ruling, decide
 from agency_agents.runtime.job import Job
 from agency_agents.runtime.run import Failure, Skipped
 from agency_agents.runtime.vetting import vet
-from agency_agents.values import dumps, pretty
+from agency_agents.values import counted, dumps, pretty
 
 
 async def reviewed(job: Job, review: Review, output: Any, reopened_work: Work) -> Any:
@@ -35,7 +35,7 @@ async def reviewed(job: Job, review: Review, output: Any, reopened_work: Work) -
         if ruling.agreed:
             return draft.value
         if not ruling.changes:
-            raise Skipped(f"{ruling.by} rejected it" + f": {ruling.reason}" * bool(ruling.reason))
+            raise Skipped(f"{ruling.by} rejected it: {ruling.reason or 'no reason was given'}")
         here = job.at(f"revision-{n}")
         here.move("revising")
         material = await _reopen(here, ruling.changes, reopened_work)
@@ -124,8 +124,7 @@ class _Draft(Proposal):
         spent = len(self.versions) > self._revisions or detectors.all_alike(self.versions)
         if self._job.step.role and ruling.changes and not spent:
             return ruling
-        n = len(self._rejections)
-        return f"It was rejected {n} time{'s' * (n > 1)}:\n" + "\n".join(self._rejections)
+        return "\n".join([f"It was rejected {counted(len(self._rejections), 'time')}:", *self._rejections])
 
     def ask(self, job: Job, why: str) -> ev.Answered:
         text = "\n".join(filter(None, (f"Review the output of '{job.task.id}'.", why, pretty(self.value))))

@@ -8,7 +8,7 @@ from typing import Any
 
 from agency_agents.core import checks
 from agency_agents.core.evidence import Evidence
-from agency_agents.definition import uses
+from agency_agents.definition import schemas, uses
 from agency_agents.runtime.job import Job
 from agency_agents.runtime.run import Failure
 from agency_agents.values import Schema
@@ -31,19 +31,33 @@ async def vet(job: Job, output: Any) -> tuple[Any, list[str]]:
     program, role = job.run.program, job.attempt.role
     contract = program.outputs[job.step.name]
     problems: list[str] = []
+    # In a whole JSON Schema, a default is only a remark.
+    if job.step.ask or (role and (role.output_model or "output" in role.at.lines)):
+        filled = schemas.with_defaults(output, contract.shape)
+        output = output if filled == output or contract.violations(filled) else filled
     if contract.cites:
         output, problems = with_evidence(job, output, contract.shape)
     for n, check in enumerate(uses.checks_of(job.run.agency, job.step), 1):
-        problems += checks.failures(check, output, output_scope(job, output), contract.shape)
+        seen = [job.attempt.reading.shown(), job.task.card.goal] if role else None
+        problems += checks.failures(check, output, output_scope(job, output), contract.shape, seen)
         if check.call:
             found = await _users_check(job.at(f"check-{n}"), check.call, program.functions[check.call], output)
             problems += [check.message] if found and check.message else found
+        if check.called and not _has_called(job.at(f"check-{n}"), check.called):
+            problems.append(check.message or f"no call of '{check.called}' has succeeded")
     if role and role.output_model:
         validate = program.functions[role.output_model].model_validate
         problems += await _users_check(
             job.at("model"), role.output_model, lambda value: bool(validate(value)) or None, output
         )
     return output, problems
+
+
+def _has_called(job: Job, tool: str) -> bool:
+    """Recorded, since on a second pass the journal also holds the calls that came later."""
+    calls = (call for call in job.run.state.calls.values() if call.started.task == job.task.id)
+    succeeded = any(call.started.target == tool and call.ended and not call.fault for call in calls)
+    return bool(job.record("succeeded", data=succeeded).data)
 
 
 async def _users_check(job: Job, name: str, function: Callable[..., Any], output: Any) -> list[str]:

@@ -10,8 +10,11 @@ from agency_agents.definition import schemas
 from agency_agents.definition.check_paths import output_schema
 from agency_agents.values import Schema, as_text, leaves
 
-_TITLES = ("title", "heading", "headline")
-_BODIES = ("text", "body", "content", "paragraph", "paragraphs", "claim", "lead", "intro", "summary", "sections")
+_TITLES = ("title", "heading", "headline", "标题")
+_BODIES = (
+    "text", "body", "content", "paragraph", "paragraphs", "claim", "lead", "intro", "summary", "sections",
+    "正文", "内容", "段落", "章节",
+)  # fmt: skip
 _CELL = 60
 
 
@@ -21,11 +24,6 @@ def document(state: RunState) -> str:
     page = _Page([state.sources[id] for id in dict.fromkeys(ids)])
     output = state.move.output.value if state.move.output else None
     return page.render(output, output_schema(state.agency))
-
-
-def readable(value: Any) -> str:
-    """Any value, as a document."""
-    return _Page([]).render(value, {})
 
 
 class _Page:
@@ -66,22 +64,29 @@ class _Page:
             level += 1
         prose = [key for key, part in shown.items() if isinstance(part, str)]
         cited = max(prose, key=lambda key: (key in _BODIES, len(shown[key])), default=None)
+        in_section = False
         for key, part in shown.items():
             own = self._field(key, part, fields.get(key, {}), level)
+            if in_section and own and not own[0].startswith("#"):  # or it would read as part of that section
+                own = self._section(key, part, fields.get(key, {}), level)
+            in_section = in_section or (not isinstance(part, str) and any(block.startswith("#") for block in own))
             if marks and key == cited:
-                own = [f"{own[0]} {marks}"]
+                own[-1] += f" {marks}"
             elif blocks and own and _is_fact(blocks[-1], 80) and _is_fact(own[0], 40):
                 own[0] = f"{blocks.pop()} · {own[0]}"
             blocks += own
-        return blocks + [marks] * bool(marks and cited is None)
+        return [*blocks, marks] if marks and cited is None else blocks
+
+    def _section(self, key: str, value: Any, schema: Schema, level: int) -> list[str]:
+        return [_heading(_label(key), level), *self._blocks(value, schema, level + 1)]
 
     def _field(self, key: str, value: Any, schema: Schema, level: int) -> list[str]:
         if key in _BODIES or (isinstance(value, dict) and any(title in value for title in _TITLES)):
             return self._blocks(value, schema, level)
         if isinstance(value, list) and all(_is_short(part, 30) for part in value):
-            value = ", ".join(map(as_text, value))
+            value = ", ".join(as_text(part) for part in value if part is not None)
         if isinstance(value, dict | list):
-            return [_heading(_label(key), level), *self._blocks(value, schema, level + 1)]
+            return self._section(key, value, schema, level)
         return [f"**{_label(key)}:** {_text(value)}"]
 
     def _cite(self, value: dict[str, Any], fields: dict[str, Schema]) -> str:
@@ -130,7 +135,8 @@ def _is_fact(block: str, length: int) -> bool:
 
 
 def _is_table(rows: list[Any]) -> bool:
-    return all(
-        isinstance(row, dict) and row and [*row] == [*rows[0]] and all(_is_short(c, _CELL) for c in row.values())
-        for row in rows
-    )
+    """Short rows with the same columns. A heading with its text is a section, however short."""
+    if not all(isinstance(row, dict) and row and [*row] == [*rows[0]] for row in rows):
+        return False
+    is_section = rows[0].keys() & _TITLES and rows[0].keys() & _BODIES
+    return not is_section and all(_is_short(cell, _CELL) for row in rows for cell in row.values())

@@ -111,6 +111,11 @@ def result_of(state: RunState, owned: bool = True) -> Result:
     )
 
 
+def mode_of(twin: bool, shadow: bool) -> list[str]:
+    """Words for how a run differs from a real one."""
+    return [word for word, holds in (("twin", twin), ("shadow", shadow)) if holds]
+
+
 def model_of(call: Call) -> str:
     reply = call.result
     named = reply.get("model") if isinstance(reply, dict) else getattr(reply, "model", "")

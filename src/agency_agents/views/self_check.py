@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from msgspec import Struct
 
 from agency_agents.core.state import FINISHED, RunState
+from agency_agents.values import counted
 from agency_agents.views.history import tree
 
 GUARDS = {
@@ -57,4 +58,4 @@ def summed_up(checked: list[Checked]) -> str:
         f"{guard} in {', '.join(ids) if len(ids) <= 3 else f'{len(ids)} tasks'}" for guard, ids in tasks.items() if ids
     ]
     found = "tripped " + "; ".join(tripped) if tripped else "no guard tripped"
-    return f"self-check of {len(checked)} task{'s' * (len(checked) != 1)}: {found}"
+    return f"self-check of {counted(len(checked), 'task')}: {found}"
