@@ -317,3 +317,10 @@ def test_it_works_against_the_benchmark_server(team):
         finally:
             server.terminate()
     assert result.output == {"title": "job-7 hop-1", "tags": ["coast", "ecology", "tides"]}
+
+
+@pytest.mark.parametrize(("provider", "path"), [("anthropic", "/v1/messages"), ("ollama", "/api/chat")])
+def test_an_address_written_with_v1_reaches_the_native_api(team, provider, path):
+    with stand_in(says(provider, '{"title": "Tides"}')) as server:
+        writer(team, f"{provider}:m", f"{server.url}/v1").run("go")
+    assert [request.path for request in server.requests] == [path]

@@ -83,6 +83,27 @@ def test_a_write_waits_for_a_person_who_sees_and_may_edit_its_arguments(team):
     assert (log(), result.effects[0].arguments) == (["pay 赵箭 9"], {"to": "赵箭", "amount": 9})
 
 
+def test_a_fallback_gets_the_arguments_as_a_person_edited_them(team):
+    Path("refunds-are-down").touch()
+    tools = "{refund: {fallback: note}, note: {use: log_it, approval: none}}"
+    code = TOOLS + "def log_it(receipt: str): log(receipt)"
+    agency = team(f"tools: {tools}\nflow: {{back: {{tool: refund, with: {{receipt: R1}}}}}}", tools=code)
+    agency.answer(agency.run(), "approve", {"receipt": "R2"})
+    assert log() == ["R2"]
+
+
+def test_a_role_is_told_that_a_person_edited_its_call(team):
+    agency = team("flow: {paid: {role: clerk}}", tools=TOOLS, clerk="---\ntools: [pay]\n---\nPay.")
+    model = Script(clerk=[Call("pay", {"to": "ann", "amount": 90}), "Paid."])
+    agency.answer(agency.run(model=model), "approve", {"amount": 9}, model)
+    assert '"amount":9}' in model.requests[-1].messages[-1].text
+
+
+def test_a_misspelt_name_in_a_lease_is_a_mistake(team):
+    agency = team("tools: {restart: {lease: '{{ hots }}'}}\nflow: {r: {tool: restart, with: {host: a}}}", tools=TOOLS)
+    assert ["to 'host'" in problem.fix for problem in agency.problems()] == [True]
+
+
 def test_words_that_come_with_an_approval_do_not_become_its_argument(team):
     agency = team("flow: {back: {tool: refund, with: {receipt: R1}}}", tools=TOOLS)
     agency.answer(agency.run(), "approve", "looks good")

@@ -71,6 +71,33 @@ def test_bad_arguments_go_back_once_and_then_to_a_person(team):
     assert "twice in a row" in result.questions[0].text and result.usage.tool_calls == 0
 
 
+def test_refusals_in_one_reply_count_once(team):
+    model = Script(clerk=[tuple(Call("stock", {"sku": n}) for n in range(4)), LAMP, "Done."])
+    assert shop(team).run(model=model).status == "succeeded"
+
+
+def test_a_tool_with_max_calls_is_refused_and_then_withdrawn(team):
+    model = Script(clerk=[(LAMP, Call("stock", {"sku": "bulb"})), "Done."])
+    result = shop(team, "tools: [stock, manual]", "{stock: {max_calls: 1}}").run(model=model)
+    assert (result.usage.tool_calls, offered(model)[1]) == (1, ["manual"])
+    assert "limit of calls to 'stock'" in told(model)[1]
+
+
+def test_the_journal_explains_each_choice_of_a_tool(team):
+    model = Script(clerk=[Call("stock", {"sku": 7}), LAMP, "Done."])
+    agency = shop(team, "description: Counts stock.\ntools: [stock, manual]")
+    run = agency.run(model=model).run
+
+    async def decisions(runner):
+        return list(runner.store.state(run).decisions.values())
+
+    first, reason, second = (d for d in agency.using(decisions) if d.kind in ("choice", "refusal"))
+    common = {"intent": "Counts stock.", "candidates": ["stock", "manual"], "choice": "stock"}
+    assert first.data == common | {"evaluation": "it was refused (arguments)"}
+    assert second.data == common | {"evaluation": "it succeeded"}
+    assert "sku: 7" in reason.text
+
+
 def test_a_pinned_argument_is_neither_seen_nor_set(team):
     model = Script(clerk=[Call("stock", {"sku": "lamp", "shop": "theirs"}), LAMP, "Done."])
     shop(team, tools="{stock: {use: stock, pinned: {shop: ours}}}").run(model=model)

@@ -122,7 +122,7 @@ def test_a_program_with_a_relative_path_is_in_the_agencys_folder(tmp_path):
         ({"command": ["ls", "-{{ letters }}"]}, "choose the flag", False),
         ({"command": ["bash", "-lc", "echo {{ text }}"]}, "read the value as code", False),
         ({"command": ["C:\\bin\\go.bat", "{{ text }}"]}, "read the value as code", False),
-        ({"command": ["ls", "{{ input.x }}"]}, "cannot see 'input'", False),
+        ({"command": ["ls", "{{ input.x }}"]}, "and not 'input'", False),
         ({"command": ["ls", "{{ nme }}"], "input_schema": {"name": "string?"}}, "'nme'", False),
         ({"command": ["ls", "{{ a b }}"]}, "does not parse", False),
         ({"command": ["ls"], "allowed_domains": ["example.com"]}, "allowed_domains", False),
@@ -135,3 +135,7 @@ def test_check_reports(tmp_path, keys, told, warning):
     (problem,) = one_step(tmp_path, {"use": "command", **keys}).problems()
     assert told in problem.cause, json.dumps(keys)
     assert problem.warning == warning
+
+
+def test_a_number_needs_no_input_schema(tmp_path):
+    assert output(call(tmp_path, {"use": "command", "command": ["echo", "{{ n }}"]}, n=5)) == "5\n"

@@ -116,3 +116,7 @@ def test_check_reports(tmp_path, tool, told):
     code = CODE + "\ndef odd(file: ReadTimeout): ...\n"
     (problem,) = one_step(tmp_path, tool, code=code).problems()
     assert told in str(problem)
+
+
+def test_a_function_with_open_keywords_gets_them(tmp_path):
+    assert output(call(tmp_path, {"use": "echo"}, code="def echo(a, **rest): return rest", a=1, b=2)) == {"b": 2}

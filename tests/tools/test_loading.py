@@ -21,3 +21,8 @@ def test_a_local_models_file_is_found_from_the_agencys_folder(team):
     assert names(loaded.models["default"]) == ["…/weights/a.gguf"]
     assert names(loaded.models["small"]) == ["owner/repository/b.gguf", "…/missing.gguf", ""]
     assert names(loaded.chain(loaded.roles["direct"])) == ["…/weights/deep/c.gguf"]
+
+
+def test_a_misspelt_kind_is_blamed_and_not_its_options(team):
+    (problem,) = team("tools: {docs: {use: knowlege.search, path: .}}\nflow: {a: {tool: docs}}").problems()
+    assert "change it to 'knowledge.search'" in problem.fix

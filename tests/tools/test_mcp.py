@@ -25,8 +25,11 @@ def events(folder, kind):
 
 class HttpServer:
     def __init__(self, folder):
-        with socket.create_server(("127.0.0.1", 0)) as free:
-            self.port = free.getsockname()[1]
+        # Bound and not listening, so that no other process is given the port while the server is down.
+        self.held = socket.socket()
+        self.held.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        self.held.bind(("127.0.0.1", 0))
+        self.port = self.held.getsockname()[1]
         self.folder, self.process = folder, None
         self.tool = {"use": "mcp", "url": f"http://127.0.0.1:{self.port}/mcp", "auth": "NOTES_KEY"}
 
@@ -51,6 +54,12 @@ def http(tmp_path, monkeypatch):
     monkeypatch.setenv("NOTES_KEY", "open-sesame")
     yield (server := HttpServer(tmp_path))
     server.stop()
+    server.held.close()
+
+
+def test_a_server_may_be_written_as_mcp_clients_write_it(tmp_path):
+    tool = {"use": "mcp", "command": SERVER[0], "args": SERVER[1:], "env": {"LEVEL": 3}}
+    assert output(one_step(tmp_path, tool, ["name"], "notes.environment").run("LEVEL")) == "3"
 
 
 def test_a_role_gets_only_the_tools_it_names_and_a_servers_hint_is_not_believed(tmp_path):
@@ -196,7 +205,8 @@ def test_calls_go_on_after_an_http_server_restarts(tmp_path, monkeypatch, http, 
 
 def test_the_registry_shows_a_servers_tools_and_a_wrong_token_is_named(tmp_path, monkeypatch, http):
     http.start()
-    assert cli("tools", "add", "notes", json.dumps(http.tool | {"effect": "read"})).returncode == 0
+    added = cli("tools", "add", "notes", json.dumps(http.tool | {"effect": "read", "allowed_domains": ["127.0.0.1"]}))
+    assert added.returncode == 0, added.stderr
     shown = cli("tools", "show", "notes", "--json").json["tools"]
     assert (len(shown), shown[-1]["name"]) == (8, "notes.never_named")
     assert cli("tools", "call", "notes.add", "a=1", "b=2", "--json").json["output"] == {"result": 3}
@@ -211,6 +221,7 @@ def test_the_registry_shows_a_servers_tools_and_a_wrong_token_is_named(tmp_path,
     [
         ({}, "exactly one server"),
         ({"url": "localhost/mcp"}, "not HTTP"),
+        ({"command": SERVER, "env": {"KEY": "${KEY}"}}, "sent as it is written"),
         ({"command": SERVER, "auth": "KEY"}, "`auth`"),
         ({"command": [*SERVER, "{{ run.id }}"]}, "before the run"),
         ({"command": SERVER, "allowed_domains": ["example.com"]}, "allowed_domains"),

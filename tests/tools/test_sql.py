@@ -145,6 +145,10 @@ def test_sqlite_refuses_every_change(tmp_path, sqlite):
     assert not (tmp_path / "other.db").exists()
 
 
+def test_sqlite_takes_its_own_placeholders_too(tmp_path, sqlite):
+    assert rows(tmp_path, sqlite, "SELECT id FROM items WHERE name = ?", "台灯") == [{"id": 1}]
+
+
 def test_sqlite_still_describes_and_searches(tmp_path, sqlite):
     assert len(rows(tmp_path, sqlite, "PRAGMA table_info(items)")) == 3
     assert rows(tmp_path, sqlite, "SELECT * FROM notes('lamp')") == [{"text": "a quiet lamp"}]

@@ -201,6 +201,8 @@ def test_a_write_follows_a_307_only_within_its_origin(team):
         (http("https://example.com/{id}"), "{{ name }}"),
         (http("https://example.com/{{ input.id }}"), "pinned"),
         (http("https://example.com/{{ skus }}", input_schema={"sku": "string"}), "to 'sku'"),
+        (http("https://example.com", headers={"X-Key": "${MY_KEY}"}), "variable in `auth`"),
+        (http("https://example.com", allowed_domains=["example.org"]), "not in allowed_domains"),
         (http("https://example.com", method="PSOT"), "'POST'"),
         (http("https://example.com", headers={"A b": "c"}), "header's name"),
     ],

@@ -1,5 +1,6 @@
 """A large tool result stays whole in the journal. A model gets a preview, and pages or searches."""
 
+import math
 import re
 from typing import Any
 
@@ -28,7 +29,7 @@ def readable(result: Any) -> str:
 
 
 def preview(id: str, text: str) -> str:
-    pages = -(-len(text) // PAGE)
+    pages = math.ceil(len(text) / PAGE)
     more = f"{OFFER.name} with id {id} gives each of its {pages} pages, or finds words in it"
     return f"{text[:PREVIEW]}\n[This is a preview of {len(text):,} characters; {more}.]"
 
@@ -39,7 +40,7 @@ def read(results: dict[str, str], arguments: dict[str, Any]) -> str:
     if words := str(arguments.get("find") or "").split():
         return _passages(text, words)
     page = arguments.get("page") or 1
-    pages = -(-len(text) // PAGE)
+    pages = math.ceil(len(text) / PAGE)
     if not isinstance(page, int) or not 1 <= page <= pages:
         return f"Error: page must be from 1 to {pages}"
     return f"{text[(page - 1) * PAGE : page * PAGE]}\n[Page {page} of {pages}.]"

@@ -19,6 +19,7 @@ _CACHED = {"cache_control": {"type": "ephemeral"}}
 
 class AnthropicModel(remote.HttpModel):
     path = "/v1/messages"
+    takes_v1 = False
 
     def headers(self, key: str) -> dict[str, str]:
         return {"anthropic-version": "2023-06-01"} | ({"x-api-key": key} if key else {})

@@ -6,7 +6,6 @@ from typing import Any
 from agency_agents.errors import CallError
 from agency_agents.values import as_text, lookup, shorten
 
-_LONGEST_WAIT = 86_400
 _BALANCE = re.compile(r"insufficient.(quota|balance)|credit balance|billing_error|arrearage", re.I)
 _WINDOW = re.compile(
     r"context.(length|window|size|limit)|prompt (is )?too long|input token count|input length"
@@ -38,7 +37,6 @@ def fault(status: int, error: Any, retry_after: float = 0) -> CallError:
     said = f"({'an error inside a 200' if inside else status}): {said}"
     if wait := re.search(r'"retryDelay":"(\d+(?:\.\d+)?)s"', words):
         retry_after = retry_after or float(wait[1])
-    retry_after = min(retry_after, _LONGEST_WAIT) if retry_after > 0 else 0
     if (status == 402 or _BALANCE.search(words)) and not retry_after:
         return CallError("balance", f"the account is out of money; top it up {said}")
     if status in (402, 429):

@@ -13,6 +13,7 @@ from agency_agents.models.openai import function
 
 class OllamaModel(remote.HttpModel):
     path = "/api/chat"
+    takes_v1 = False
     timeout = 900
     window = 16_384
 

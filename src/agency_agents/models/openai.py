@@ -53,8 +53,9 @@ class OpenAIModel(remote.HttpModel):
         extras = zip(calls, (call.get("extra_content") for call in sent), strict=True)
         if signed := {call.id: extra for call, extra in extras if extra}:
             opaque[_CALLS] = signed
-        filtered = "its content filter stopped the reply" * str(finish).startswith("content_filter")
-        refusal = message.get("refusal") or filtered
+        refusal = message.get("refusal") or ""
+        if not refusal and str(finish).startswith("content_filter"):
+            refusal = "its content filter stopped the reply"
         used = _usage(data.get("usage") or {})
         return Reply(text, calls, opaque, finish == "length", refusal, usage=used)
 

@@ -12,7 +12,8 @@ def list_price(name: str, provider: str | None, url: str | None = None) -> Price
     """At the host that `url` names, else at `provider`, else at whoever makes the model."""
     from genai_prices.data_snapshot import get_snapshot
 
-    for where in [(None, url)] * bool(url) + [(provider, None)]:
+    places = [(None, url), (provider, None)] if url else [(provider, None)]
+    for where in places:
         with suppress(LookupError):
             _, model = get_snapshot().find_provider_model(name, None, *where)
             break

@@ -87,11 +87,15 @@ class HttpModel(Remote):
     """A provider whose protocol is written out here, as `body` and `read`."""
 
     path: str
+    takes_v1 = True
+    """False where `path` starts at the server's root, though people write its address with /v1."""
 
     def __init__(self, spec: ModelSpec, name: str) -> None:
         self._id = spec.use.partition(":")[0]
         self._provider = provider = PROVIDERS[self._id]
         url = (spec.base_url or self.url_from_environment() or provider.url).rstrip("/")
+        if not self.takes_v1:
+            url = url.removesuffix("/v1")
         super().__init__(spec, name, urlsplit(url).hostname if _URL.fullmatch(url) else None)
         self.endpoint = url
         # A provider's key does not go to another host just because an agency names one.

@@ -3,8 +3,6 @@
 import re
 import time
 from collections.abc import Mapping
-from contextlib import suppress
-from email.utils import parsedate_to_datetime
 from typing import Any
 from urllib.request import getproxies, proxy_bypass
 
@@ -12,6 +10,7 @@ import aiohttp
 import msgspec
 from yarl import URL
 
+from agency_agents.core.retry_after import seconds_asked
 from agency_agents.errors import CallError
 from agency_agents.models.base import MAX_REPLY_BYTES
 from agency_agents.models.faults import excerpt, fault
@@ -91,14 +90,4 @@ def _decoded(status: int, headers: Mapping[str, str], raw: bytearray) -> Any:
     if status < 300 and not error:
         cause = f"its reply is not JSON: {excerpt(text)}" if text else "its reply is empty"
         raise CallError("provider", cause, transient=not text, unknown=True)
-    raise fault(status, error or data or text, _retry_after(headers))
-
-
-def _retry_after(headers: Mapping[str, str]) -> float:
-    with suppress(KeyError, ValueError):
-        return float(headers["retry-after-ms"]) / 1000
-    with suppress(KeyError, ValueError):
-        return float(headers["Retry-After"])
-    with suppress(KeyError, ValueError):
-        return parsedate_to_datetime(headers["Retry-After"]).timestamp() - time.time()
-    return 0
+    raise fault(status, error or data or text, seconds_asked(headers, time.time()))

@@ -40,7 +40,8 @@ async def grant(job: Job, wanted: Grant, reason: str) -> float:
 
 def _require(ruling: Ruling, what: str) -> None:
     if not ruling.agreed:
-        raise Refused("rejected", f"{ruling.by} rejected {what}" + f": {ruling.reason}" * bool(ruling.reason))
+        why = f": {ruling.reason}" if ruling.reason else ""
+        raise Refused("rejected", f"{ruling.by} rejected {what}{why}")
 
 
 def read_decision(by: str, output: Any) -> Ruling | str:

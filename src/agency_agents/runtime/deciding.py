@@ -58,7 +58,8 @@ async def decide(job: Job, deciders: Sequence[Decider], proposal: Proposal) -> R
         n, decider = waiting.pop(0)
         if not job.calls_for(decider.when, proposal.value):
             continue
-        here = job.at(decider.by + f"-{n}" * (len(deciders) > 1) + f"-edit-{edits}" * bool(edits))
+        name = f"{decider.by}-{n}" if len(deciders) > 1 else decider.by
+        here = job.at(f"{name}-edit-{edits}" if edits else name)
         before = proposal.value
         found = "" if decider.by == PERSON else await _delegated(here, decider, proposal)
         ruling = found if isinstance(found, Ruling) else await _by_person(here, proposal, found)

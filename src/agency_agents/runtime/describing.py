@@ -14,7 +14,7 @@ from agency_agents.definition.yaml_tree import Node
 from agency_agents.errors import AgencyError, DefinitionError, Problem, SetupError, suggest
 from agency_agents.runtime.world import World
 from agency_agents.tools import kind_of
-from agency_agents.tools.base import Signature
+from agency_agents.tools.base import Signature, declared
 
 _SERVERS_OWN = ("use", "auth", "allowed_domains")
 
@@ -29,7 +29,8 @@ def reported(world: World, at: Place, key: str, problems: list[Problem]) -> Iter
     except AgencyError as error:
         cause, fix = world.redact(error.cause), error.fix or "check its settings"
         problem = at.problem(key, error.code, cause, fix, isinstance(error, SetupError))
-        problems += [problem] * (problem not in problems)
+        if problem not in problems:
+            problems.append(problem)
 
 
 async def described(world: World, agency: Agency, problems: list[Problem]) -> dict[str, Tool]:
@@ -61,9 +62,22 @@ def without_unnamed(agency: Agency, tools: dict[str, Tool], problems: list[Probl
                 fix = "give that tool an input_schema or output_schema of your own"
                 problems.append(tool.at.problem("", "bad-schema", cause, fix))
                 kept[name] = replace(tool, input_schema=None, output_schema=None)
+    for tool in kept.values():
+        problems += _lease_problems(tool)
     # A misspelt name is about to be reported, and its fix should list what the server has.
     misspelt = {name.partition(".")[0] for name in names - tools.keys()}
     return replace(agency, tools={n: t for n, t in tools.items() if n.partition(".")[0] in misspelt} | kept)
+
+
+def _lease_problems(tool: Tool) -> Iterator[Problem]:
+    """A misspelt name would be filled in as nothing, and the lease would guard the wrong resource."""
+    if tool.lease is None or not (known := declared(tool)):
+        return
+    for use in uses.templates(tool.at, "lease", tool.lease.resource):
+        for name in use.roots():
+            if name not in (*known, *tool.pinned, "input", "run"):
+                cause = f"the lease of '{tool.name}' uses '{name}', which is not one of its arguments"
+                yield tool.at.problem("lease", "unknown-argument", cause, suggest(name, known, "arguments"))
 
 
 def _names(agency: Agency) -> set[str]:

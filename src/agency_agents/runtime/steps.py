@@ -28,7 +28,7 @@ async def work(job: Job) -> Any:
         raise Skipped(why)
     if step.when and not evaluate(step.when, reading.scope):
         values = ", ".join(f"{p} is {shorten(dumps(v), 60)}" for p, v in reading.values(paths_in(step.when)).items())
-        raise Skipped(f"`{step.when}` was false" + f" ({values})" * bool(values))
+        raise Skipped(f"`{step.when}` was false" + (f" ({values})" if values else ""))
     if step.name in job.run.state.start.pause_before:
         job.run.ask(f"{step.name}/pause", "pause", f"Paused before '{step.name}'.", ("continue",), task=job.task.id)
     if job.run.state.revised and (kept := _kept_instead(job)):
@@ -76,6 +76,7 @@ async def _repeated(job: Job) -> Any:
         if evaluate(until, output_scope(job, output)):
             return output
         last = {"your_last_output": output}
+        job.attempt.reading.scope = output_scope(job, output)  # the next round's templates see it
         outputs.append(dumps(output))
         if job.step.role and detectors.all_alike(outputs):
             raise Failure(

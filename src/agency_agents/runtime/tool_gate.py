@@ -51,7 +51,8 @@ async def call_tool(job: Job, name: str, arguments: dict[str, Any], covers: str 
     tried: list[str] = []
     while True:
         tool = job.run.agency.tools[name]
-        tries = await _ToolCall(job, tool, arguments, until).make(covers, approved and not tried)
+        call = _ToolCall(job, tool, arguments, until)
+        tries = await call.make(covers, approved and not tried)
         if not tried:  # a role's limit counts what it asked for, however it was served
             job.attempt.usage += TOOL_CALL
         if (fault := tries[-1].fault) is None:
@@ -64,6 +65,8 @@ async def call_tool(job: Job, name: str, arguments: dict[str, Any], covers: str 
             raise ToolFailure(tool, fault.code, cause)
         job.record("fallback", f"{cause}; used '{tool.fallback}' instead")
         job, name = job.at("fallback"), tool.fallback
+        # As they were approved: a person may have edited them.
+        arguments = {key: value for key, value in call.arguments.items() if key in arguments or key not in call.pinned}
 
 
 def _lapsed(name: str) -> Refused:

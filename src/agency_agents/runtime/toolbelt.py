@@ -1,7 +1,7 @@
 """A role's tools within one conversation: what it is offered, and what it is told of each call."""
 
 import asyncio
-from collections import Counter
+from collections import Counter, defaultdict
 from dataclasses import replace
 from typing import Any
 
@@ -16,7 +16,7 @@ from agency_agents.definition import uses
 from agency_agents.runtime.job import Job
 from agency_agents.runtime.run import Failure, Refused
 from agency_agents.runtime.tool_gate import ToolFailure, call_tool
-from agency_agents.values import all_text, as_text, digest, shorten
+from agency_agents.values import all_text, as_text, digest, dumps, shorten
 
 _AGAIN = "[You had made this very call already. Making it again ends your task.]\n"
 
@@ -32,14 +32,18 @@ class Toolbelt:
         """The text of each result, as far as the model was shown it."""
         self._large: dict[str, str] = {}
         self._asked: Counter[str] = Counter()
-        self._repeats: set[str] = set()
-        """The keys of the calls that were the last allowed of their kind."""
-        self._refusals = self._misfits = 0
+        self._made: Counter[str] = Counter()
+        self._remarks: defaultdict[str, str] = defaultdict(str)
+        """By a call's key, what the model is told ahead of its result."""
+        self._turn = ""
+        # Turns, not calls: a model cannot learn from a refusal within the same reply.
+        self._refused_turns: set[str] = set()
+        self._misfit_turns: set[str] = set()
         self._filling_in = False
 
     def offers(self) -> tuple[Offer, ...]:
         job, limit = self._job, self._role.limits.tool_calls
-        held = [routing.offer(self._tools[name]) for name in job.attempt.tools]
+        held = [routing.offer(self._tools[name]) for name in job.attempt.tools if not self._used_up(name)]
         if self.chosen:
             return tuple(offer for offer in held if offer.name == self.chosen)
         if limit is not None and job.attempt.usage.tool_calls >= limit:
@@ -52,21 +56,25 @@ class Toolbelt:
 
     async def use(self, turn: Job, calls: tuple[ToolCall, ...], seen: str) -> list[str]:
         """What to tell the model of each call. Reads run together; the rest keep their order."""
-        self._filling_in, self.chosen = self.chosen is not None, None
+        self._turn, self._filling_in, self.chosen = turn.key, self.chosen is not None, None
         attempt, limit = turn.attempt, self._role.limits.tool_calls
         room = MAX_CALLS_PER_TURN
         if limit is not None:
             room = min(room, limit - attempt.usage.tool_calls)
-        work = [(turn.at(f"call-{n + 1}"), call, seen, n < room) for n, call in enumerate(calls)]
+        work = [(turn.at(f"call-{n + 1}"), call, n < room) for n, call in enumerate(calls)]
         if len(calls) == 1 or not all(self._is_plain_read(call.name) for call in calls):
-            return [self._tell(one[0], await self._call(*one)) for one in work]
-        jobs = [one[0] for one in work]
+            return [self._tell(job, call, await self._call(job, call, seen, fits)) for job, call, fits in work]
+        jobs = [job for job, _, _ in work]
         for job in jobs:  # each keeps its own clock, whichever of them ends first
             job.attempt = replace(attempt, usage=NOTHING)
-        outcomes = await asyncio.gather(*(self._call(*one) for one in work), return_exceptions=True)
+        together = (self._call(job, call, seen, fits) for job, call, fits in work)
+        outcomes = await asyncio.gather(*together, return_exceptions=True)
         attempt.seconds = max(job.attempt.seconds for job in jobs)
         attempt.usage = sum((job.attempt.usage for job in jobs), attempt.usage)
-        return [self._tell(job, outcome) for job, outcome in zip(jobs, outcomes, strict=True)]
+        return [self._tell(job, call, outcome) for job, call, outcome in zip(jobs, calls, outcomes, strict=True)]
+
+    def _used_up(self, name: str) -> bool:
+        return self._made[name] == self._tools[name].max_calls
 
     def _is_plain_read(self, name: str) -> bool:
         job = self._job
@@ -83,21 +91,30 @@ class Toolbelt:
                 raise Refused("tool-limit", "you have reached your limit of tool calls")
             if call.name in job.attempt.tools:
                 self._watch(job, call.name, arguments, seen)
-            return await call_tool(job, call.name, arguments)
+            made = await call_tool(job, call.name, arguments)
         except (Refused, ToolFailure) as failure:
             return failure
+        pinned = self._tools[made.started.target].pinned
+        sent = {name: value for name, value in made.started.input.value.items() if name not in pinned}
+        if sent != {name: value for name, value in arguments.items() if name not in pinned}:
+            self._remarks[job.key] += f"[A person changed the arguments to {dumps(sent)}.]\n"
+        return made
 
     def _watch(self, job: Job, name: str, arguments: dict[str, Any], seen: str) -> None:
         tool, same = self._tools[name], digest([name, arguments])
-        self._asked[same] += tool.cache
+        if self._used_up(name):
+            raise Refused("tool-limit", f"you have reached your limit of calls to '{name}'")
+        if tool.cache:
+            self._asked[same] += 1
         if self._asked[same] > detectors.MAX_SAME_CALLS:
             raise Failure("repetition", f"it made the same call to '{name}' a third time", fallback=True)
         if self._asked[same] == detectors.MAX_SAME_CALLS:
-            self._repeats.add(job.key)
+            self._remarks[job.key] += _AGAIN
         if tool.writes:  # the world has changed, so reading it again is not a loop
             self._asked = Counter({same: self._asked[same]})
         if tool.grounded and detectors.ungrounded(arguments, seen, tool):
             raise Refused("ungrounded", "these arguments have nothing to do with your task or anything you were shown")
+        self._made[name] += 1
 
     async def _own_tool(self, job: Job, name: str, arguments: dict[str, Any]) -> str | None:
         """The runtime's own tools. They call nothing outside."""
@@ -106,11 +123,11 @@ class Toolbelt:
             self.results.append(paging.read(self._large, arguments))
             return self.results[-1]
         if name == routing.CHOOSE and self._two_stage:
-            if wanted not in job.attempt.tools:
+            if wanted not in job.attempt.tools or self._used_up(wanted):
                 raise Refused("permission", f"'{shorten(wanted, 80)}' is not one of your tools")
             if self._filling_in:  # filling in uses no turn, so choosing again could go on for ever
                 raise Refused("permission", "you had chosen a tool, and did not call it")
-            job.record("choice", f"chose '{wanted}'", {"candidates": list(job.attempt.tools)})
+            self._record_choice(job, wanted, "its arguments come next")
             self.chosen = wanted
             return f"Now call {wanted}."
         grant = next((g for g in self._role.may_request if g.tool == wanted), None)
@@ -121,29 +138,40 @@ class Toolbelt:
         )
         return f"You may call {wanted} for {grant.time:g} seconds."
 
-    def _tell(self, job: Job, outcome: Call | str | BaseException) -> str:
+    def _record_choice(self, job: Job, name: str, evaluation: str) -> None:
+        """The model picks among the candidates by itself, so there are no scores to record."""
+        intent = job.task.card.goal or self._role.description or self._role.id
+        held, name = list(job.attempt.tools), shorten(name, 80)
+        data = {"intent": intent, "candidates": held, "choice": name, "evaluation": evaluation}
+        job.record("choice", f"chose '{name}' among {shorten(', '.join(held) or 'no tools')}: {evaluation}", data)
+
+    def _tell(self, job: Job, call: ToolCall, outcome: Call | str | BaseException) -> str:
         if isinstance(outcome, str):
             return outcome
         if isinstance(outcome, Call):
-            return _AGAIN * (job.key in self._repeats) + self._show(outcome)
+            self._record_choice(job, call.name, "it succeeded")
+            return self._remarks.pop(job.key, "") + self._show(outcome)
         if isinstance(outcome, ToolFailure):
+            self._record_choice(job, call.name, f"it failed ({outcome.code})")
             job.record("gap", outcome.cause)
             self._job.attempt.outside |= outcome.outside
             return f"Error: {outcome.cause}"
         if not isinstance(outcome, Refused):
             raise outcome
+        self._record_choice(job, call.name, f"it was refused ({outcome.code})")
         job.record("refusal", outcome.cause, {"code": outcome.code})
-        self._refusals += 1
-        self._misfits += outcome.code == "arguments"
-        if self._misfits > 1:
+        self._refused_turns.add(self._turn)
+        if outcome.code == "arguments":
+            self._misfit_turns.add(self._turn)
+        if len(self._misfit_turns) > 1:
             raise Failure("arguments", f"twice in a row, {outcome.cause}", fallback=True)
-        if self._refusals > detectors.MAX_SAME_CALLS:
+        if len(self._refused_turns) > detectors.MAX_SAME_CALLS:
             raise Failure("repetition", f"a third call was refused: {outcome.cause}", fallback=True)
         return f"Refused: {outcome.cause}"
 
     def _show(self, call: Call) -> str:
         attempt, state = self._job.attempt, self._job.run.state
-        self._misfits = 0
+        self._misfit_turns.clear()
         sources = [state.sources[id] for id in call.sources]
         attempt.receive(sources)
         attempt.outside |= is_outside(call, self._tools[call.started.target].trusted)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from agency_agents.definition import load, schemas
+from agency_agents.definition import load
 from agency_agents.definition.agency import PERSON, Agency, Step, Tool
 from agency_agents.definition.build import build
 from agency_agents.definition.check import check
@@ -17,6 +17,7 @@ from agency_agents.runtime.describing import described, without_unnamed
 from agency_agents.runtime.runner import Runner
 from agency_agents.store import registry
 from agency_agents.tools import KINDS
+from agency_agents.tools.base import declared
 from agency_agents.values import leaves
 from agency_agents.views.result import Result
 
@@ -55,7 +56,7 @@ async def call(runner: Runner, name: str, given: Mapping[str, str], input: Mappi
         raise DefinitionError(problems)
     if name not in tools:
         raise _unknown(name, tools)
-    takes = schemas.properties_of(schemas.inline(tools[name].input_schema or {}))
+    takes = declared(tools[name])
     # The values travel as input, so that none is read as a template.
     values = [typed(text, takes.get(key, {})) for key, text in given.items()]
     with_ = {key: f"{{{{ input.arguments[{n}] }}}}" for n, key in enumerate(given)}

@@ -18,7 +18,7 @@ from agency_agents.definition.build import build
 from agency_agents.definition.expressions import render
 from agency_agents.definition.twins import TWIN
 from agency_agents.definition.yaml_tree import Node
-from agency_agents.errors import DefinitionError, Problem, SetupError
+from agency_agents.errors import DefinitionError, Problem, SetupError, UsageError, suggest
 from agency_agents.models import open_model
 from agency_agents.models.base import Model
 from agency_agents.runtime.limiter import Limiter
@@ -49,7 +49,7 @@ class World:
     def model(self, spec: ModelSpec) -> Model:
         if self.only_model:
             return self.only_model
-        key = (spec.use, spec.base_url, spec.api_key_env, spec.window, (spec.profile and dumps(spec.profile)) or "")
+        key = (spec.use, spec.base_url, spec.api_key_env, spec.window, dumps(spec.profile))
         if key not in self._models:
             self._models[key] = open_model(spec)
             self._hide(self._models[key].secrets())
@@ -82,17 +82,26 @@ class World:
         }
         key = digest([agency.folder, agency.code, tool.use, options, tool.auth, tool.allowed_domains])
         if key not in self._kinds:
+            setting = self._setting(Path(agency.folder), tool)
             problems: list[Problem] = []
             nodes = {k: Node.of(v, tool.at.file, tool.at.line(k)) for k, v in options.items()}
             node = Node(None, tool.at.file, tool.at.line()).with_children(nodes)
             built = build(cls.options_class, node, problems, also=Tool)
             if problems:
                 raise DefinitionError(problems)
-            folder = Path(agency.folder)
-            functions = {} if tool.use in KINDS else code.load_code(folder)
-            self._kinds[key] = cls(tool, built, Setting(folder, self._store, functions))
+            self._kinds[key] = cls(tool, built, setting)
             self._hide(self._kinds[key].secrets())
         return self._kinds[key]
+
+    def _setting(self, folder: Path, tool: Tool) -> Setting:
+        if tool.use in KINDS:
+            return Setting(folder, self._store)
+        functions = code.load_code(folder)
+        if not callable(functions.get(tool.use)):
+            marked = [name for name, value in functions.items() if hasattr(value, "tool_settings")]
+            cause = f"'{tool.use}' is neither a kind of tool nor a function in tools.py"
+            raise UsageError("unknown-tool", cause, suggest(tool.use, [*KINDS, *marked], "kinds and functions"))
+        return Setting(folder, self._store, functions)
 
     def _hide(self, secrets: Iterable[str]) -> None:
         texts = (secret.encode(errors="replace").decode().strip() for secret in secrets)

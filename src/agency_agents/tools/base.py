@@ -11,12 +11,19 @@ from typing import Any, ClassVar, Generic, TypeVar
 
 import msgspec
 
+from agency_agents.core.contracts import closed
 from agency_agents.definition import schemas
 from agency_agents.definition.agency import Defined, Effect, Tool
-from agency_agents.errors import CallError, SetupError, UsageError
-from agency_agents.values import Schema
+from agency_agents.definition.expressions import paths_in_template, templates_in
+from agency_agents.errors import CallError, SetupError, UsageError, suggest
+from agency_agents.tools.auth import Auth
+from agency_agents.values import Schema, dumps, split_path
 
 Options = TypeVar("Options", bound=Defined)
+
+TEXT, TEXT_OR_NULL = {"type": "string"}, {"type": ["string", "null"]}
+TAKES_QUERY = closed({"query": {"type": "string", "minLength": 1, "description": "a few keywords"}})
+TAKES_URL = closed({"url": {"type": "string", "minLength": 1, "description": "the full address"}})
 
 
 @dataclass(frozen=True)
@@ -39,6 +46,9 @@ class Setting:
     store: Path
     """A folder for what can be rebuilt, such as an index."""
     functions: Mapping[str, Any] = field(default_factory=dict)
+
+    def path(self, written: str) -> Path:
+        return (self.folder / Path(written).expanduser()).resolve()
 
 
 @dataclass(frozen=True)
@@ -65,6 +75,7 @@ class Kind(ABC, Generic[Options]):
 
     def __init__(self, tool: Tool, options: Options, setting: Setting) -> None:
         self.tool, self.options, self.setting = tool, options, setting
+        self.auth = Auth(tool)
 
     def check(self) -> None:
         """Raise SetupError for a missing extra or setting, and UsageError for a wrong option."""
@@ -74,8 +85,7 @@ class Kind(ABC, Generic[Options]):
 
     def secrets(self) -> list[str]:
         """Values that must never reach the journal or a prompt."""
-        auth = self.tool.auth
-        return [os.environ.get((auth.get("env") if isinstance(auth, dict) else auth) or "", "")]
+        return [self.auth.key]
 
     @abstractmethod
     async def describe(self) -> Signature | dict[str, Signature]:
@@ -102,6 +112,37 @@ def variable(name: str) -> str:
     if not os.environ.get(name):
         raise SetupError("missing-setting", f"{name} is not set", f"set {name} in the environment")
     return os.environ[name]
+
+
+def declared(tool: Tool) -> dict[str, Schema]:
+    """The arguments in a tool's input_schema."""
+    return schemas.properties_of(schemas.inline(tool.input_schema or {}))
+
+
+def names_in(value: Any) -> list[str]:
+    """The names that the templates in a value start from, each once."""
+    paths = (path for template in templates_in(value) for path in paths_in_template(template))
+    return list(dict.fromkeys(str(split_path(path)[0]) for path in paths))
+
+
+def refuse_undeclared(names: list[str], tool: Tool) -> None:
+    """For templates that are filled in from a call's arguments."""
+    known = declared(tool)
+    for name in names:
+        if name in known or name in tool.pinned:
+            continue
+        if name in ("input", "run"):
+            fix = f'add pinned: {{NAME: "{{{{ {name}.… }}}}"}} and use {{{{ NAME }}}}; or list it in input_schema'
+            raise UsageError("unknown-argument", f"its templates see only arguments, and not '{name}'", fix)
+        if known:
+            cause = f"it uses '{name}', which is not in its input_schema"
+            raise UsageError("unknown-argument", cause, suggest(name, known, "arguments"))
+
+
+def refuse_shell_variables(key: str, value: Any, fix: str) -> None:
+    """Nothing fills in ${NAME}, so it would be sent in place of the secret."""
+    if found := re.search(r"\$\{\w+\}", dumps(value)):
+        raise UsageError("bad-option", f"{found[0]} in `{key}` would be sent as it is written", fix)
 
 
 def refuse_domains(tool: Tool) -> None:

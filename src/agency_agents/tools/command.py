@@ -13,12 +13,22 @@ from pathlib import Path, PureWindowsPath
 from typing import Any
 
 from agency_agents.core.contracts import closed
-from agency_agents.definition import schemas
 from agency_agents.definition.agency import Defined, Tool
-from agency_agents.definition.expressions import paths_in_template, render
-from agency_agents.errors import CallError, SetupError, UsageError, suggest
-from agency_agents.tools.base import Caller, Kind, Signature, refuse_domains, text_or_json, variable
-from agency_agents.values import as_text, shorten, split_path
+from agency_agents.definition.expressions import render
+from agency_agents.errors import CallError, SetupError, UsageError
+from agency_agents.tools.base import (
+    TEXT,
+    Caller,
+    Kind,
+    Signature,
+    names_in,
+    refuse_domains,
+    refuse_shell_variables,
+    refuse_undeclared,
+    text_or_json,
+    variable,
+)
+from agency_agents.values import as_text, shorten
 
 _INHERITED = (
     "PATH", "HOME", "LANG", "LC_ALL", "LC_CTYPE", "TZ", "TMPDIR",
@@ -35,9 +45,21 @@ class ProgramOptions(Defined, frozen=True, kw_only=True):
     """How to start a program. An MCP server over stdio is started the same way."""
 
     command: tuple[str, ...] = ()
-    env: tuple[str, ...] = ()
-    """`NAME` passes a variable on, as a secret; `NAME=value` sets one."""
+    args: tuple[str, ...] = ()
+    """More of `command`, as the settings of MCP clients write it."""
+    env: str | tuple[str, ...] | dict[str, str | int] = ()
+    """`NAME` passes a variable on, as a secret; `NAME=value`, or a mapping, sets one."""
     cwd: str = "."
+
+    @property
+    def words(self) -> tuple[str, ...]:
+        return (*self.command, *self.args)
+
+    @property
+    def _variables(self) -> tuple[str, ...]:
+        if isinstance(self.env, dict):
+            return tuple(f"{name}={value}" for name, value in self.env.items())
+        return (self.env,) if isinstance(self.env, str) else self.env
 
     def program(self, folder: Path) -> str:
         if not self.command:
@@ -46,20 +68,21 @@ class ProgramOptions(Defined, frozen=True, kw_only=True):
         path = str(folder / self.cwd / Path(name).expanduser()) if re.search(r"[/\\]", name) else name
         if found := shutil.which(path):
             return found
-        if " " in name and not self.command[1:]:
+        if " " in name and not self.words[1:]:
             cause = f"there is no program '{name}', and no shell splits it into words"
             raise UsageError("bad-option", cause, "write a list: [program, argument, …]")
         fix = "install it, or give its path and make it executable"
         raise SetupError("no-program", f"there is no program '{name}'", fix)
 
     def environment(self) -> dict[str, str]:
+        refuse_shell_variables("env", self.env, "pass the variable on by its name: `env: [NAME]`")
         found = {name: os.environ[name] for name in _INHERITED if name in os.environ}
-        for name, equals, value in (entry.partition("=") for entry in self.env):
+        for name, equals, value in (entry.partition("=") for entry in self._variables):
             found[name] = value if equals else variable(name)
         return found
 
     def secrets(self) -> list[str]:
-        return [os.environ.get(name, "") for name in self.env if "=" not in name]
+        return [os.environ.get(name, "") for name in self._variables if "=" not in name]
 
 
 class Options(ProgramOptions, frozen=True, kw_only=True):
@@ -73,16 +96,15 @@ class Command(Kind[Options]):
     own_templates = ("command", "stdin")
 
     def _arguments(self) -> list[str]:
-        templates = (*self.options.command, self.options.stdin)
-        return list(dict.fromkeys(name for one in templates for name in _names(one)))
+        return names_in([*self.options.words, self.options.stdin])
 
     def secrets(self) -> list[str]:
         return self.options.secrets()
 
     def check(self) -> None:
-        words = self.options.command
+        words = self.options.words
         for n, word in enumerate(words):
-            if _names(word) and (fault := _danger(words[:n], word)):
+            if names_in(word) and (fault := _danger(words[:n], word)):
                 raise UsageError("bad-option", f"in '{word}', {fault[0]}", fault[1])
         if "{{" not in self.options.cwd:
             self.options.program(self.setting.folder)
@@ -92,23 +114,15 @@ class Command(Kind[Options]):
         refuse_domains(tool)
         if tool.auth:
             raise UsageError("misplaced-key", "a program takes no `auth`", "write `env: [NAME]`")
-        known = schemas.properties_of(schemas.inline(tool.input_schema or {}))
-        for name in self._arguments():
-            if name in ("input", "run") and name not in known:
-                fix = f'use an argument, and fill it in with `pinned: {{name: "{{{{ {name}.… }}}}"}}`'
-                raise UsageError("bad-option", f"the command cannot see '{name}'", fix)
-            if tool.input_schema and name not in known:
-                cause = f"the command uses '{name}', which is not in its input_schema"
-                raise UsageError("unknown-argument", cause, suggest(name, known, "arguments"))
+        refuse_undeclared(self._arguments(), tool)
 
     async def describe(self) -> Signature:
-        text = {"type": "string"}
-        about = f"Run: {' '.join(self.options.command)}"
-        return Signature(about, closed(dict.fromkeys(self._arguments(), text)), text)
+        arguments = closed({name: {"type": ["string", "number"]} for name in self._arguments()})
+        return Signature(f"Run: {' '.join(self.options.words)}", arguments, TEXT)
 
     async def call(self, arguments: dict[str, Any], caller: Caller) -> Any:
         options, folder = self.options, self.setting.folder
-        words = [word for one in options.command[1:] for word in _words(one, arguments)]
+        words = [word for one in options.words[1:] for word in _words(one, arguments)]
         given = render(options.stdin, arguments)
         data = b"" if given is None else as_text(given).encode()
         try:
@@ -130,10 +144,6 @@ class Command(Kind[Options]):
         return text_or_json(child.output.decode(errors="replace"), caller.tool)
 
 
-def _names(template: str) -> list[str]:
-    return [str(split_path(path)[0]) for path in paths_in_template(template)]
-
-
 def _danger(before: tuple[str, ...], template: str) -> tuple[str, str] | None:
     """Why no value may be put in this place, and the fix."""
     programs = [PureWindowsPath(word).name.lower() for word in before]
@@ -151,7 +161,7 @@ def _danger(before: tuple[str, ...], template: str) -> tuple[str, str] | None:
 
 def _words(template: str, arguments: dict[str, Any]) -> Iterator[str]:
     """A list gives a word for each element, and null gives none, also after `--flag=`."""
-    if not (names := _names(template)):
+    if not (names := names_in(template)):
         yield as_text(render(template, {}))
         return
     value = render(template, arguments)

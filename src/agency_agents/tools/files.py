@@ -12,18 +12,14 @@ from agency_agents.definition.agency import Defined
 from agency_agents.definition.load import MAIN
 from agency_agents.errors import CallError, UsageError
 from agency_agents.threads import in_thread
-from agency_agents.tools.base import Caller, Kind, Signature
+from agency_agents.tools.base import TEXT, Caller, Kind, Signature
 from agency_agents.values import shorten
 
-_TEXT = {"type": "string"}
-_PATH = _TEXT | {"description": "relative to the folder"}
+_PATH = TEXT | {"description": "relative to the folder"}
 
 
 class Options(Defined, frozen=True, kw_only=True):
     folder: str
-
-    def root(self, agency: Path) -> Path:
-        return (agency / Path(self.folder).expanduser()).resolve()
 
 
 class WriteOptions(Options, frozen=True, kw_only=True):
@@ -54,19 +50,19 @@ class FilesRead(Kind[Options]):
 
     async def describe(self) -> Signature:
         about = "Read a text file. For a folder, such as '.', list what is in it."
-        result = closed({"source": _TEXT, "text": _TEXT})
+        result = closed({"source": TEXT, "text": TEXT})
         return Signature(about, closed({"path": _PATH}), result, "read")
 
     async def call(self, arguments: dict[str, Any], caller: Caller) -> Any:
         return await in_thread(lambda: self._read(arguments["path"], caller.tool.max_bytes))
 
     def _read(self, name: str, limit: int) -> dict[str, str]:
-        root = self.options.root(self.setting.folder)
+        root = self.setting.path(self.options.folder)
         path = _inside(root, name)
         try:
             if path.is_dir():
                 shown = (p for p in sorted(path.iterdir()) if not p.name.startswith("."))
-                text = "\n".join(p.name + "/" * p.is_dir() for p in shown)
+                text = "\n".join(f"{p.name}/" if p.is_dir() else p.name for p in shown)
             elif not path.is_file():  # a pipe would never end
                 raise _refusal(name, "is not a file" if root.is_dir() else f"needs {root} to exist")
             elif path.stat().st_size > limit:
@@ -85,14 +81,14 @@ class FilesWrite(Kind[WriteOptions]):
     _placing = threading.Lock()
 
     def check(self) -> None:
-        agency, root = self.setting.folder, self.options.root(self.setting.folder)
+        agency, root = self.setting.folder, self.setting.path(self.options.folder)
         if (agency / MAIN).exists() and (agency.is_relative_to(root) or root == agency / "roles"):
             cause = f"the folder '{self.options.folder}' holds the agency's own files"
             raise UsageError("bad-option", cause, "write to another, such as `folder: out`")
 
     async def describe(self) -> Signature:
-        result = closed({"path": _TEXT, "bytes": {"type": "integer"}})
-        arguments = closed({"path": _PATH, "text": _TEXT})
+        result = closed({"path": TEXT, "bytes": {"type": "integer"}})
+        arguments = closed({"path": _PATH, "text": TEXT})
         return Signature("Write a text file.", arguments, result, "idempotent")
 
     async def call(self, arguments: dict[str, Any], caller: Caller) -> Any:
@@ -100,7 +96,7 @@ class FilesWrite(Kind[WriteOptions]):
         name, data, limit = arguments["path"], arguments["text"].encode(), caller.tool.max_bytes
         if len(data) > limit:
             raise _refusal(name, f"would be over max_bytes ({limit:,})")
-        root = self.options.root(self.setting.folder)
+        root = self.setting.path(self.options.folder)
         if (path := _inside(root, name)) == root:
             raise _refusal(name, "is the folder itself")
         try:

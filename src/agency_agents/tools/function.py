@@ -11,9 +11,8 @@ import pydantic
 from pydantic_core import to_jsonable_python
 
 from agency_agents.definition.agency import Defined, Tool
-from agency_agents.errors import CallError, UsageError, suggest
+from agency_agents.errors import CallError, UsageError
 from agency_agents.threads import in_thread
-from agency_agents.tools import KINDS
 from agency_agents.tools.base import Caller, Kind, Signature, refuse_domains
 from agency_agents.values import Schema
 
@@ -33,22 +32,18 @@ class Function(Kind[Defined]):
     @cached_property
     def _parameters(self) -> type[pydantic.BaseModel]:
         hints = get_type_hints(self._function, include_extras=True)
+        parameters = inspect.signature(self._function).parameters.values()
         # Aliases, because a parameter may have a name that pydantic keeps for itself.
         fields: dict[str, Any] = {
             f"p{n}": (
                 Annotated[hints.get(p.name, Any), pydantic.Field(alias=p.name)],
                 ... if p.default is p.empty else p.default,
             )
-            for n, p in enumerate(inspect.signature(self._function).parameters.values())
+            for n, p in enumerate(parameters)
             if p.name != KEY and p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)
         }
-        return pydantic.create_model("Arguments", __config__={"extra": "forbid"}, **fields)
-
-    def check(self) -> None:
-        if not callable(self.setting.functions.get(self.tool.use)):
-            marked = [n for n, f in self.setting.functions.items() if hasattr(f, "tool_settings")]
-            cause = f"'{self.tool.use}' is neither a kind of tool nor a function in tools.py"
-            raise UsageError("unknown-tool", cause, suggest(self.tool.use, [*KINDS, *marked], "kinds and functions"))
+        takes_any = any(p.kind is p.VAR_KEYWORD for p in parameters)
+        return pydantic.create_model("Arguments", __config__={"extra": "allow" if takes_any else "forbid"}, **fields)
 
     def check_tool(self, tool: Tool) -> None:
         refuse_domains(tool)
@@ -70,6 +65,7 @@ class Function(Kind[Defined]):
             faults = "; ".join(f"{'.'.join(map(str, e['loc']))}: {e['msg']}" for e in error.errors())
             raise CallError("arguments", faults, unsent=True) from None
         values = {str(f.alias): getattr(given, name) for name, f in self._parameters.model_fields.items()}
+        values |= given.model_extra or {}
         parameters = inspect.signature(self._function).parameters
         if KEY in parameters:
             values[KEY] = caller.operation

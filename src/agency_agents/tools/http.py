@@ -9,14 +9,14 @@ import msgspec
 from yarl import URL
 
 from agency_agents.core.contracts import closed
-from agency_agents.definition import schemas
 from agency_agents.definition.agency import Defined, Tool
-from agency_agents.definition.expressions import paths_in_template, render, templates_in
+from agency_agents.definition.expressions import render
 from agency_agents.errors import CallError, UsageError, suggest
-from agency_agents.tools.addresses import own_address
-from agency_agents.tools.base import Caller, Signature
-from agency_agents.tools.network import HEADER_NAME, SAFE_METHODS, Request, Response, WebKind, with_query
-from agency_agents.values import as_text, split_path
+from agency_agents.tools.addresses import Domains, own_address
+from agency_agents.tools.auth import HEADER_NAME
+from agency_agents.tools.base import Caller, Signature, names_in, refuse_shell_variables, refuse_undeclared
+from agency_agents.tools.network import SAFE_METHODS, Request, Response, WebKind, with_query
+from agency_agents.values import as_text
 
 _WITH_BODY = ("POST", "PUT", "PATCH")
 _METHODS = (*SAFE_METHODS, *_WITH_BODY, "DELETE")
@@ -48,39 +48,36 @@ class Http(WebKind[Options]):
         return self.options.method.upper()
 
     @cached_property
-    def _paths(self) -> list[str]:
+    def _names(self) -> list[str]:
         options = self.options
-        return _paths_in([options.url, options.query, options.headers, options.body])
+        return names_in([options.url, options.query, options.headers, options.body])
 
     def check(self) -> None:
         if self._method not in _METHODS:
             fix = suggest(self._method, _METHODS, "methods")
             raise UsageError("bad-method", f"'{self.options.method}' is not a method", fix)
+        for key in ("url", "headers", "query"):
+            refuse_shell_variables(key, getattr(self.options, key), "name the variable in `auth`")
         if "{" in _TAG.sub("", self.options.url):
             fix = "write an argument as {{ name }}; for a brace itself, write %7B"
             raise UsageError("bad-url", "`url` has a { that starts no {{ argument }}", fix)
         for name in self.options.headers:
             if not HEADER_NAME.fullmatch(name):
                 raise UsageError("bad-header", f"'{name}' is not a header's name", "correct it")
+        listed, url = Domains(self.tool.allowed_domains), own_address(self.home)
+        if listed.hosts and not listed.cover(url):
+            cause = f"`url` is at {url.authority}, which is not in allowed_domains"
+            raise UsageError("bad-domain", cause, "list it there, or correct `url`")
         super().check()
 
     def check_tool(self, tool: Tool) -> None:
-        declared = schemas.properties_of(schemas.inline(tool.input_schema or {}))
-        for path in self._paths:
-            if (name := _root(path)) in (*declared, *tool.pinned):
-                continue
-            if path.startswith(("input.", "run.")):
-                fix = f'add pinned: {{NAME: "{{{{ {path} }}}}"}}, and use {{{{ NAME }}}} here'
-                raise UsageError("unknown-argument", "these templates see only arguments", fix)
-            if declared:
-                fix = suggest(name, declared, "arguments")
-                raise UsageError("unknown-argument", f"'{name}' is not in input_schema", fix)
+        refuse_undeclared(self._names, tool)
 
     async def describe(self) -> Signature:
         options = self.options
         # What stands alone in the address or a header is a scalar; the rest could be anything.
-        scalars = _paths_in([options.url, options.headers])
-        schema = closed({name: _SCALAR if name in scalars else {} for name in map(_root, self._paths)})
+        scalars = names_in([options.url, options.headers])
+        schema = closed({name: _SCALAR if name in scalars else {} for name in self._names})
         if self._method in _WITH_BODY and options.body is None:
             del schema["additionalProperties"]
         return Signature(
@@ -90,7 +87,7 @@ class Http(WebKind[Options]):
         )
 
     async def call(self, arguments: dict[str, Any], caller: Caller) -> Any:
-        options, used = self.options, set(map(_root, self._paths))
+        options, used = self.options, self._names
         url, query = self._url(arguments), _filled(options.query, arguments)
         body = rest = {name: value for name, value in arguments.items() if name not in used}
         if options.body is not None:
@@ -125,14 +122,6 @@ class Http(WebKind[Options]):
         return URL(f"{own_address(self.home).origin()}{text}", encoded=True)
 
 
-def _paths_in(value: Any) -> list[str]:
-    return [path for template in templates_in(value) for path in paths_in_template(template)]
-
-
-def _root(path: str) -> str:
-    return str(split_path(path)[0])
-
-
 def _filled(template: Any, arguments: dict[str, Any]) -> Any:
     """A field whose argument was left out is left out too: a null might erase what is there."""
     if isinstance(template, list):
@@ -142,7 +131,7 @@ def _filled(template: Any, arguments: dict[str, Any]) -> Any:
     return {
         name: value
         for name, part in template.items()
-        if (value := _filled(part, arguments)) is not None or all(_root(path) in arguments for path in _paths_in(part))
+        if (value := _filled(part, arguments)) is not None or all(used in arguments for used in names_in(part))
     }
 
 

@@ -11,10 +11,8 @@ from agency_agents.definition.agency import Defined, Positive
 from agency_agents.errors import UsageError
 from agency_agents.threads import in_thread
 from agency_agents.tools import documents
-from agency_agents.tools.base import Caller, Kind, Signature
+from agency_agents.tools.base import TAKES_QUERY, TEXT, Caller, Kind, Signature
 from agency_agents.tools.index import Index, documents_in
-
-_TEXT = {"type": "string"}
 
 
 class Options(Defined, frozen=True, kw_only=True):
@@ -30,7 +28,7 @@ class KnowledgeSearch(Kind[Options]):
 
     @cached_property
     def _index(self) -> Index:
-        folder = (self.setting.folder / Path(self.options.path).expanduser()).resolve()
+        folder = self.setting.path(self.options.path)
         return Index(folder, self.options.passage_bytes, self.setting.store / "indexes")
 
     def check(self) -> None:
@@ -42,9 +40,8 @@ class KnowledgeSearch(Kind[Options]):
             documents.check(Path(path))
 
     async def describe(self) -> Signature:
-        hits = {"type": "array", "items": closed({"source": _TEXT, "title": _TEXT, "text": _TEXT})}
-        query = {"type": "string", "minLength": 1, "description": "a few keywords"}
-        return Signature("Search the knowledge base.", closed({"query": query}), hits, "read")
+        hits = {"type": "array", "items": closed({"source": TEXT, "title": TEXT, "text": TEXT})}
+        return Signature("Search the knowledge base.", TAKES_QUERY, hits, "read")
 
     async def call(self, arguments: dict[str, Any], caller: Caller) -> Any:
         index, query = self._index, arguments["query"]

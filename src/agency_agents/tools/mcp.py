@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from agency_agents.definition.agency import Seconds, Tool
 from agency_agents.errors import CallError, SetupError, UsageError
+from agency_agents.tools.addresses import Domains, web_address
 from agency_agents.tools.base import Caller, Kind, Setting, Signature, need, refuse_domains, text_or_json, variable
 from agency_agents.tools.command import ERROR_BYTES, ProgramOptions
 from agency_agents.values import dumps
@@ -46,29 +47,23 @@ class Mcp(Kind[Options]):
     def _url(self) -> str:
         return variable(self.options.url_env) if self.options.url_env else self.options.url or ""
 
-    def _headers(self) -> dict[str, str]:
-        auth = {"env": self.tool.auth} if isinstance(self.tool.auth, str) else self.tool.auth
-        if not auth:
-            return {}
-        if self.options.command or "env" not in auth or auth.keys() - {"env", "header"}:
-            fix = "with a URL, write `auth: NAME` or {env, header}; with a command, `env: [NAME]`"
-            raise UsageError("bad-option", "the server cannot be given this `auth`", fix)
-        token = variable(auth["env"]).strip()
-        return {auth["header"]: token} if "header" in auth else {"Authorization": f"Bearer {token}"}
-
     def secrets(self) -> list[str]:
-        url = os.environ.get(self.options.url_env or "", "")
-        return [*map(str.strip, super().secrets()), *self.options.secrets(), url]
+        return [self.auth.key, *self.options.secrets(), os.environ.get(self.options.url_env or "", "")]
 
     def check(self) -> None:
         options = self.options
         if sum(map(bool, (options.command, options.url, options.url_env))) != 1:
             fix = "give one of `command: [program, …]`, `url` and `url_env`"
             raise UsageError("bad-option", "mcp needs exactly one server", fix)
-        if "{{" in dumps([options.command, options.env, options.cwd, options.url]):
+        if "{{" in dumps([options.words, options.env, options.cwd, options.url]):
             cause = "a server is asked for its tools before the run, so it cannot use the input"
             raise UsageError("bad-option", cause, "pass the value as a `pinned` argument")
-        self._headers()
+        self.auth.check()
+        if self.tool.auth and (options.command or self.auth.query):
+            fix = "with a URL, write `auth: NAME` or {env, header}; with a command, `env: [NAME]`"
+            raise UsageError("bad-option", "the server cannot be given this `auth`", fix)
+        if self.tool.auth:
+            variable(self.auth.env)
         if options.command:
             options.program(self.setting.folder)
             options.environment()
@@ -77,7 +72,10 @@ class Mcp(Kind[Options]):
         need("mcp", "mcp", "an MCP server")
 
     def check_tool(self, tool: Tool) -> None:
-        refuse_domains(tool)
+        # The list can hold the server's own address, since no redirect is followed; not its calls.
+        url = web_address(os.environ.get(self.options.url_env or "") or self.options.url or "")
+        if not (url and Domains(tool.allowed_domains).cover(url)):
+            refuse_domains(tool)
         if "." in tool.name:
             raise UsageError("bad-name", "a server's name cannot have a dot in it", "use _")
 
@@ -117,8 +115,7 @@ class Mcp(Kind[Options]):
         """After a lost or abandoned call, the next one gets a new connection."""
         self._connections = [one for one in self._connections if not one.owner.done()]
         if not self._connections or self._connections[-1].retired:
-            url, headers = self._url(), self._headers()
-            self._connections.append(_Connection(self.options, self.setting.folder, url, headers))
+            self._connections.append(_Connection(self.options, self.setting.folder, self._url(), self.auth.headers()))
         connection = self._connections[-1]
         connection.calls += 1
         try:
@@ -194,7 +191,7 @@ class _Connection:
         if options.command:
             server = StdioServerParameters(
                 command=options.program(self._folder),
-                args=list(options.command[1:]),
+                args=list(options.words[1:]),
                 env=options.environment(),
                 cwd=self._folder / options.cwd,
             )

@@ -5,20 +5,19 @@ address is private is decided on the socket, after the name is resolved, so a na
 check with one address and be used with another.
 """
 
-import os
 import re
 import socket
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from email.utils import mktime_tz, parsedate_tz
 from typing import Any
 from urllib.parse import quote
 
 import aiohttp
 from yarl import URL
 
+from agency_agents.core.retry_after import seconds_asked
 from agency_agents.definition.agency import Tool
 from agency_agents.errors import CallError, UsageError
 from agency_agents.tools.addresses import Domains, is_public, not_a_web_address, own_address, web_address
@@ -27,7 +26,6 @@ from agency_agents.values import shorten
 
 SAFE_METHODS = ("GET", "HEAD")
 MAX_REDIRECTS = 10
-HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 _CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f]")
 _PRIVATE = "is a private, loopback or link-local address"
 _USER_AGENT = "Mozilla/5.0 (compatible; agency-agents)"
@@ -57,8 +55,6 @@ class WebKind(Kind[Options]):
 
     def __init__(self, tool: Tool, options: Options, setting: Setting) -> None:
         super().__init__(tool, options, setting)
-        auth = tool.auth or {}
-        self._auth = {"env": auth} if isinstance(auth, str) else auth
         self._sessions: dict[tuple[bool, bool], aiohttp.ClientSession] = {}
 
     @property
@@ -70,30 +66,20 @@ class WebKind(Kind[Options]):
         Domains(self.tool.allowed_domains)
         if self.home:
             own_address(self.home)
-        if not (auth := self._auth):
+        if not self.tool.auth:
             return
-        shapes = [{"env"}, {"env", "query"}, {"env", "header"}, {"env", "header", "prefix"}]
-        if set(auth) not in shapes or not HEADER_NAME.fullmatch(auth.get("header", "-")):
-            fix = "write auth: MY_KEY, {env: MY_KEY, header: X-Key} or {env: MY_KEY, query: key}"
-            raise UsageError("bad-auth", "`auth` does not name a variable and a place for it", fix)
+        self.auth.check()
         if not (self.home or self.tool.allowed_domains):
             cause = "the key in `auth` would be sent to any host"
             raise UsageError("bad-auth", cause, "list the hosts that it is for in allowed_domains")
-        variable(auth["env"])
-
-    @property
-    def _key(self) -> str:
-        return os.environ.get(self._auth.get("env", ""), "").strip()
-
-    def secrets(self) -> list[str]:
-        return [self._key] if self._key else []
+        variable(self.auth.env)
 
     async def get(self, address: str, caller: Caller) -> Response:
         """Fetch an address that a model may have chosen, and could have put a secret in."""
         if not (url := web_address(address)):
             raise not_a_web_address(address)
         # Nor may a model choose to have the key sent unencrypted.
-        free = self.tool.allowed_domains and not (self._auth and url.scheme == "http")
+        free = self.tool.allowed_domains and not (self.tool.auth and url.scheme == "http")
         if caller.has_seen and not free and not caller.has_seen(address):
             cause = f"'{shorten(address)}' is not in the input or a tool result; copy one exactly"
             raise CallError("unseen-address", cause, unsent=True)
@@ -112,14 +98,14 @@ class WebKind(Kind[Options]):
                 return response
             if _origin(following) != _origin(request.url):
                 signed, request = False, replace(request, headers={})
-            if (name := self._auth.get("query")) and self._key in following.query.getall(name, ()):
+            if (name := self.auth.query) and self.auth.key in following.query.getall(name, ()):
                 following = following.without_query_params(name)  # the server echoed it
             request = replace(request, url=following)
         raise CallError("redirect", f"gave up after {MAX_REDIRECTS} redirects")
 
     async def _exchange(self, request: Request, tool: Tool, signed: bool) -> Response:
         session = self._session(self._may_be_private(request.url), tool.writes)
-        sent = self._signed(request) if signed and self._auth else request
+        sent = self._signed(request) if signed else request
         for name, value in sent.headers.items():
             if _CONTROL.search(value):
                 cause = f"the header {name} cannot hold a line break or a control character"
@@ -138,8 +124,8 @@ class WebKind(Kind[Options]):
                 moved = reply.status in (301, 302, 303, 307, 308) and location
                 if reply.status >= 300 and not moved:
                     said = (await _read(reply, 4000)).decode(errors="replace")
-                    for secret in self.secrets():  # before it is cut, or half of it would be left
-                        said = said.replace(secret, "[secret]")
+                    if key := self.auth.key:  # before it is cut, or half of it would be left
+                        said = said.replace(key, "[secret]")
                     raise _refusal(request.url, reply, said)
                 body = b"" if moved else await _read(reply, tool.max_bytes + 1)
         if len(body) > tool.max_bytes:
@@ -159,11 +145,9 @@ class WebKind(Kind[Options]):
         return False  # a subdomain may belong to anyone, who can point it anywhere
 
     def _signed(self, request: Request) -> Request:
-        if name := self._auth.get("query"):
-            return replace(request, url=with_query(request.url, [(name, self._key)]))
-        prefix = self._auth.get("prefix", "" if "header" in self._auth else "Bearer")
-        header = {self._auth.get("header", "Authorization"): f"{prefix} {self._key}".strip()}
-        return replace(request, headers=request.headers | header)
+        if name := self.auth.query:
+            return replace(request, url=with_query(request.url, [(name, self.auth.key)]))
+        return replace(request, headers=request.headers | self.auth.headers())
 
     def _session(self, private: bool, writes: bool) -> aiohttp.ClientSession:
         if (private, writes) not in self._sessions:
@@ -249,15 +233,8 @@ def _refusal(url: URL, reply: aiohttp.ClientResponse, said: str) -> CallError:
         or (status == 409 and "Idempotency-Key" in reply.request_info.headers),
         unknown=broke,
         unsent=status >= 400 and status != 409 and not broke,
-        retry_after=_seconds(reply.headers.get("Retry-After", "")),
+        retry_after=seconds_asked(reply.headers, time.time()),
     )
-
-
-def _seconds(retry_after: str) -> float:
-    if re.fullmatch(r"[0-9]{1,9}(\.[0-9]+)?", retry_after):
-        return float(retry_after)
-    date = parsedate_tz(retry_after)
-    return max(mktime_tz(date) - time.time(), 0) if date and date[0] < 10_000 else 0
 
 
 def _redirected(request: Request, response: Response) -> URL | None:

@@ -3,6 +3,7 @@
 import datetime
 import math
 import os
+import re
 import sqlite3
 import threading
 import time
@@ -47,7 +48,7 @@ class SqlQuery(Kind[Options]):
 
     @property
     def _file(self) -> Path:
-        return (self.setting.folder / Path(self.options.path or "").expanduser()).resolve()
+        return self.setting.path(self.options.path or "")
 
     def _address(self) -> dict[str, Any]:
         need("psycopg", "postgres", "sql.query on PostgreSQL")
@@ -118,8 +119,9 @@ class _Query:
                 db.set_authorizer(_authorize)
                 db.setlimit(sqlite3.SQLITE_LIMIT_LENGTH, min(max(self.max_bytes, 10**6), 10**9))
                 db.set_progress_handler(lambda: self._cancelled.is_set() or time.monotonic() > deadline, 1000)
+                # To SQLite $1 is a name, and its own ? is a position.
                 named = {str(n): value for n, value in enumerate(self.values, 1)}
-                return self._result(db.execute(self.text, named))
+                return self._result(db.execute(self.text, named if re.search(r"\$\d", self.text) else self.values))
         except (sqlite3.Error, OverflowError) as error:
             name = getattr(error, "sqlite_errorname", "")
             if name == "SQLITE_INTERRUPT":

@@ -16,9 +16,8 @@ from agency_agents.errors import CallError
 from agency_agents.threads import in_thread
 from agency_agents.tools import formats
 from agency_agents.tools.addresses import web_address
-from agency_agents.tools.base import Caller, Signature, need
+from agency_agents.tools.base import TAKES_URL, TEXT, TEXT_OR_NULL, Caller, Signature, need
 from agency_agents.tools.network import Response, WebKind
-from agency_agents.tools.web_fetch import TAKES_URL, TEXT, TEXT_OR_NULL
 
 _Entry = tuple[str, str, str, str]
 """Time, title, summary and link, as the feed gives them."""

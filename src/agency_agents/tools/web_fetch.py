@@ -9,11 +9,9 @@ from agency_agents.definition.agency import Defined
 from agency_agents.errors import CallError
 from agency_agents.threads import in_thread
 from agency_agents.tools import formats
-from agency_agents.tools.base import Caller, Signature, need
+from agency_agents.tools.base import TAKES_URL, TEXT, TEXT_OR_NULL, Caller, Signature, need
 from agency_agents.tools.network import Response, WebKind
 
-TEXT, TEXT_OR_NULL = {"type": "string"}, {"type": ["string", "null"]}
-TAKES_URL = closed({"url": {"type": "string", "minLength": 1, "description": "the full address"}})
 _HTML = re.compile(rb"\s*<(!doctype html|html|head|body)", re.IGNORECASE)
 _SHORT = 250
 """Below this many characters trafilatura takes every scrap of a page, a line for each tag."""

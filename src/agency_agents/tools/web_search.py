@@ -9,9 +9,8 @@ from agency_agents.definition.agency import Defined, Positive, Tool
 from agency_agents.errors import CallError, UsageError
 from agency_agents.threads import in_thread
 from agency_agents.tools.addresses import Domains, own_address, web_address
-from agency_agents.tools.base import Caller, Signature, need
+from agency_agents.tools.base import TAKES_QUERY, TEXT, TEXT_OR_NULL, Caller, Signature, need
 from agency_agents.tools.network import Request, WebKind, with_query
-from agency_agents.tools.web_fetch import TEXT, TEXT_OR_NULL
 
 
 class Options(Defined, frozen=True, kw_only=True):
@@ -51,10 +50,9 @@ class WebSearch(WebKind[Options]):
             need("ddgs", "web", "web.search")
 
     async def describe(self) -> Signature:
-        query = {"type": "string", "minLength": 1, "description": "a few keywords"}
         hit = closed({"url": TEXT, "title": TEXT, "date": TEXT_OR_NULL, "text": TEXT})
         hits = {"type": "array", "items": hit}
-        return Signature("Search the web.", closed({"query": query}), hits, "read")
+        return Signature("Search the web.", TAKES_QUERY, hits, "read")
 
     async def call(self, arguments: dict[str, Any], caller: Caller) -> Any:
         # Listing the server itself is no wish to see only its own pages.
