@@ -7,9 +7,6 @@ check with one address and be used with another.
 
 import re
 import socket
-import time
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any
 from urllib.parse import quote
@@ -17,17 +14,16 @@ from urllib.parse import quote
 import aiohttp
 from yarl import URL
 
-from agency_agents.core.retry_after import seconds_asked
 from agency_agents.definition.agency import Tool
 from agency_agents.errors import CallError, UsageError
 from agency_agents.tools.addresses import Domains, is_public, not_a_web_address, own_address, web_address
 from agency_agents.tools.base import Caller, Kind, Options, Setting, variable
+from agency_agents.tools.http_faults import PRIVATE, failures, refusal
 from agency_agents.values import shorten
 
 SAFE_METHODS = ("GET", "HEAD")
 MAX_REDIRECTS = 10
 _CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f]")
-_PRIVATE = "is a private, loopback or link-local address"
 _USER_AGENT = "Mozilla/5.0 (compatible; agency-agents)"
 
 
@@ -110,7 +106,7 @@ class WebKind(Kind[Options]):
             if _CONTROL.search(value):
                 cause = f"the header {name} cannot hold a line break or a control character"
                 raise CallError("arguments", cause, unsent=True)
-        with _failures(request.url):
+        with failures(request.url):
             async with session.request(
                 sent.method,
                 sent.url,
@@ -126,7 +122,7 @@ class WebKind(Kind[Options]):
                     said = (await _read(reply, 4000)).decode(errors="replace")
                     if key := self.auth.key:  # before it is cut, or half of it would be left
                         said = said.replace(key, "[secret]")
-                    raise _refusal(request.url, reply, said)
+                    raise refusal(request.url, reply, said)
                 body = b"" if moved else await _read(reply, tool.max_bytes + 1)
         if len(body) > tool.max_bytes:
             cause = f"the reply of {request.url.host} is over max_bytes ({tool.max_bytes:,})"
@@ -183,33 +179,14 @@ def _origin(url: URL) -> tuple[str, str | None, int | None]:
 def _public_socket(found: tuple[Any, ...]) -> socket.socket:
     family, kind, protocol, _, (address, *_) = found
     if not is_public(address):
-        raise PermissionError(f"{address} {_PRIVATE}")
+        raise PermissionError(f"{address} {PRIVATE}")
     return socket.socket(family, kind, protocol)
 
 
 async def _once(request: aiohttp.ClientRequest, handler: aiohttp.ClientHandlerType) -> aiohttp.ClientResponse:
     """aiohttp sends a PUT or DELETE again when the connection drops, unless the error is ours."""
-    with _failures(request.url):
+    with failures(request.url):
         return await handler(request)
-
-
-@contextmanager
-def _failures(url: URL) -> Iterator[None]:
-    try:
-        yield
-    except aiohttp.InvalidURL:
-        raise not_a_web_address(str(url.origin())) from None
-    except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError) as error:
-        reason = str(getattr(error, "os_error", "no answer in time"))
-        if _PRIVATE in reason:
-            cause = f"{url.host} {_PRIVATE}; to allow it, list it in allowed_domains"
-            raise CallError("private-address", cause, unsent=True) from None
-        transient = not isinstance(error, aiohttp.ClientSSLError)
-        cause = f"cannot connect to {url.authority}: {reason}"
-        raise CallError("connection", cause, transient=transient, unsent=True) from None
-    except (aiohttp.ClientError, OSError) as error:
-        cause = f"no whole reply from {url.authority}: {type(error).__name__}: {error}"
-        raise CallError("connection", cause, transient=True, unknown=True) from None
 
 
 async def _read(reply: aiohttp.ClientResponse, most: int) -> bytes:
@@ -218,23 +195,6 @@ async def _read(reply: aiohttp.ClientResponse, most: int) -> bytes:
     while len(body) < most and (chunk := await reply.content.read(min(most - len(body), 2**16))):
         body += chunk
     return bytes(body)
-
-
-def _refusal(url: URL, reply: aiohttp.ClientResponse, said: str) -> CallError:
-    status = reply.status
-    detail = "" if reply.content_type == "text/html" else shorten(" ".join(said.split()), 500)
-    broke = status >= 500 and status not in (501, 505)  # perhaps after doing the work
-    return CallError(
-        f"http-{status}",
-        f"{url.host} answered {status} {reply.reason}: {detail}".rstrip(": "),
-        # To an idempotency key, 409 means that the first try is still being worked on.
-        transient=broke
-        or status in (408, 425, 429)
-        or (status == 409 and "Idempotency-Key" in reply.request_info.headers),
-        unknown=broke,
-        unsent=status >= 400 and status != 409 and not broke,
-        retry_after=seconds_asked(reply.headers, time.time()),
-    )
 
 
 def _redirected(request: Request, response: Response) -> URL | None:
