@@ -159,3 +159,14 @@ def test_a_role_cannot_claim_a_call_that_it_has_not_made(team):
     result = agency.answer(agency.run(model=model), "approve", model=model)
     assert result.output == {"text": "Now I have."}
     assert "no call of 'send' has succeeded" in model.prompts("clerk")[1]
+
+
+def test_a_strict_pydantic_model_takes_an_honest_reply(team):
+    tools = """
+    from datetime import date
+    from pydantic import BaseModel
+    class Slot(BaseModel, strict=True):
+        day: date
+    """
+    agency = team("flow: {a: {role: clerk}}", tools=tools, clerk="---\noutput_schema: Slot\n---\nBook.")
+    assert agency.run(model=Script(clerk=[{"day": "2027-01-02"}])).output == {"day": "2027-01-02"}

@@ -36,3 +36,7 @@ def test_markup_and_control_characters_stay_text(team):
 def test_a_field_after_a_section_does_not_read_as_part_of_it(team):
     page = printed(team, {"标题": "灯", "章节": [{"标题": "价格", "正文": "不贵。"}], "结论": "买。", "ids": [None, 4]})
     assert "# 灯\n\n## 价格\n\n不贵。\n\n## 结论\n\n买。\n\n## Ids\n\n- 4\n" in page
+
+
+def test_a_list_of_texts_is_paragraphs_however_short(team):
+    assert "\n\nOne.\n\nTwo.\n" in printed(team, {"body": [{"text": "One."}, {"text": "Two."}]})

@@ -31,7 +31,8 @@ def check(agency: str, models: tuple[str, ...], as_json: bool) -> None:
         out_json(described | {"problems": warnings})
         return
     columns = ("step", "by", "model", "sees", "calls", "decided_by")
-    rows = [[", ".join(c) if isinstance(c := step[key], list) else c for key in columns] for step in described["steps"]]
+    cells = ([step[key] for key in columns] for step in described["steps"])
+    rows = [[", ".join(cell) if isinstance(cell, list) else cell for cell in row] for row in cells]
     out(f"{loaded.name} has no mistakes.\n")
     out(table([[name.replace("_", " ").upper() for name in columns], *rows]))
     out("\n" + overview.bound_in_words(described["at_most"]))

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from agency_agents.cli.common import json_option, model_choice, model_option, pairs, say
+from agency_agents.cli.common import json_option, model_choice, model_option, out_json, pairs, say
 
 if TYPE_CHECKING:
     from agency_agents.definition.agency import Agency
@@ -151,7 +151,6 @@ def answer(
 @json_option
 def stop(run: str, as_json: bool) -> None:
     """Halt a run, wherever it is running. It can be resumed."""
-    from agency_agents.cli.common import out_json
     from agency_agents.cli.following import closing_lines, described, using_runner
 
     async def halt(runner: Any) -> Any:
@@ -175,7 +174,6 @@ def note(run: str, task: str, text: str, as_json: bool) -> None:
     \b
       agency note r-5f2c81d09a3e draft "Leave out prices."
     """
-    from agency_agents.cli.common import out_json
     from agency_agents.cli.following import using_runner
 
     using_runner(lambda runner: runner.note(run, task, text))

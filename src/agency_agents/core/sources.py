@@ -109,7 +109,9 @@ def _widened(text: str, quote: str) -> str | None:
 
 def misfit(quote: str, wide: str) -> tuple[bool, bool, int]:
     """Least for the sentences that a quote most likely means. A widened quote means itself."""
-    return wide != quote, not fold(wide[: 2 * len(quote)]).startswith(fold(quote)), len(wide)
+    if wide == quote:
+        return False, False, len(wide)
+    return True, not fold(wide[: 2 * len(quote)]).startswith(fold(quote)), len(wide)
 
 
 @lru_cache(maxsize=1)

@@ -133,13 +133,13 @@ def _decider_problems(agency: Agency, step: Step, decider: Decider) -> Iterator[
         fix = suggest(by, [PERSON, *agency.roles, *agency.tools], "deciders")
         fix = f"write '{_NOT_DECIDERS[by]}'" if by in _NOT_DECIDERS else fix
         yield decider.at.problem("by", "unknown-decider", f"there is no decider '{by}'", fix)
-    if decider.by == step.role:
+    if by == step.role:
         cause = f"role '{step.role}' would decide on its own work in step '{step.name}'"
         yield decider.at.problem("by", "self-review", cause, "name another role, a tool or person")
-    role = agency.roles.get(decider.by)
-    for name in role.reachable_tools if role else (decider.by,):
+    role = agency.roles.get(by)
+    for name in role.reachable_tools if role else (by,):
         if name in agency.tools and agency.tools[name].writes:
-            cause = f"'{decider.by}' decides, so it may not write, but tool '{name}' does"
+            cause = f"'{by}' decides, so it may not write, but tool '{name}' does"
             fix = f"set `effect: read` on '{name}' if it only reads; otherwise use another decider"
             yield decider.at.problem("by", "decider-writes", cause, fix)
 

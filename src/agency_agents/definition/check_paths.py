@@ -101,10 +101,10 @@ def _step_problems(agency: Agency, step: Step, shared: dict[str, Schema]) -> Ite
             verifier = agency.tools.get(step.verify.tool)
             made = schemas.inline(verifier.output_schema or {}) if verifier else {}
         yield from _Scope(shared, who, local | {"output": made, step.name: own}).problems(use)
-    for at, text in ((step.at, step.each), (step.parts and step.parts.at, step.parts and step.parts.each)):
-        if at and text and (kinds := types_of(before.schema(text))) and "array" not in kinds:
-            cause = f"{who} runs for each element of '{text}', which is {_a(kinds)}, not a list"
-            yield at.problem("each", "type-mismatch", cause, "name a field that is a list")
+    for holder in (step, step.parts):
+        if holder and holder.each and (kinds := types_of(before.schema(holder.each))) and "array" not in kinds:
+            cause = f"{who} runs for each element of '{holder.each}', which is {_a(kinds)}, not a list"
+            yield holder.at.problem("each", "type-mismatch", cause, "name a field that is a list")
     for call in (step, step.verify, step.undo):
         if call and call.tool in agency.tools and "with" not in call.at.unread:
             yield from _argument_problems(call, agency.tools[call.tool], before)

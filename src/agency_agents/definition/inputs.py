@@ -5,16 +5,18 @@
 import os
 import re
 from collections.abc import Mapping
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
 import msgspec
+from jsonschema_rs import Validator
 
 from agency_agents.definition import schemas
 from agency_agents.definition.agency import Agency
 from agency_agents.definition.yaml_tree import MAX_DEPTH, read_text
 from agency_agents.errors import UsageError, suggest
-from agency_agents.values import Schema, plain
+from agency_agents.values import Schema, dumps, plain
 
 MAX_INPUT_BYTES = 10_000_000
 
@@ -49,8 +51,14 @@ def read_input(path: Path) -> dict[str, Any]:
         raise UsageError("bad-input", f"{path}:{line}: {error}", fix) from None
 
 
-def _typed_values(agency: Agency, given: dict[str, Any]) -> dict[str, Any]:
-    fields = schemas.properties_of(schemas.inline(agency.input))
+@lru_cache(maxsize=64)
+def _compiled(schema_json: str) -> tuple[Schema, Validator]:
+    """Once for all the runs of an agency."""
+    schema = msgspec.json.decode(schema_json)
+    return schemas.inline(schema), schemas.validator(schema)
+
+
+def _typed_values(agency: Agency, fields: dict[str, Schema], given: dict[str, Any]) -> dict[str, Any]:
     values: dict[str, Any] = {}
     for name, value in given.items():
         if name not in fields:
@@ -70,9 +78,11 @@ def _typed_values(agency: Agency, given: dict[str, Any]) -> dict[str, Any]:
 def prepare_input(agency: Agency, given: str | Mapping[str, Any] | None) -> dict[str, Any]:
     """Text fills the first field."""
     named = {first_field(agency): given} if isinstance(given, str) else dict(given or {})
-    shape, supplied = schemas.inline(agency.input), _plain(_typed_values(agency, named))
+    shape, validator = _compiled(dumps(agency.input))
+    fields = schemas.properties_of(shape)
+    supplied = _plain(_typed_values(agency, fields, named))
     values: dict[str, Any] = schemas.with_defaults(supplied, shape)
-    for name, schema in schemas.properties_of(shape).items():
+    for name, schema in fields.items():
         base = Path.cwd() if name in supplied else Path(agency.folder)
         value = values.get(name)
         is_blank = value is None or (isinstance(value, str) and not value.strip())
@@ -80,7 +90,7 @@ def prepare_input(agency: Agency, given: str | Mapping[str, Any] | None) -> dict
             raise UsageError("bad-input", f"the input '{name}' is missing", f"add --input {name}=…")
         if schema.get("format") == "folder" and isinstance(value, str):
             values[name] = _folder(name, base / os.path.expanduser(value))
-    if faults := schemas.violations(schemas.validator(agency.input), values):
+    if faults := schemas.violations(validator, values):
         fix = f"give values that fit `input` at {agency.at.of('input')}; lists and mappings are JSON"
         raise UsageError("bad-input", f"the input does not fit: {'; '.join(faults)}", fix)
     return values

@@ -1,6 +1,5 @@
 """The short way to write a schema: `{title: string, tags: [string]}`."""
 
-from itertools import filterfalse
 from typing import Any
 
 from agency_agents.definition.schemas import EVIDENCE, schema_fault, validator, violations
@@ -51,7 +50,8 @@ def fields(node: Node, problems: list[Problem]) -> Schema:
         return shape(node, problems)
     properties, required = {}, []
     for key, child in node.children.items():
-        properties[name := key.removesuffix("?")] = schema = _expand(child, problems)
+        name, schema = key.removesuffix("?"), _expand(child, problems)
+        properties[name] = schema
         named = child.children.get("type", child).value if "properties" not in schema else ""
         if name == key and not str(named).endswith("?") and "default" not in schema:
             required.append(name)
@@ -106,9 +106,10 @@ def _named(name: str, node: Node, problems: list[Problem]) -> Schema:
 def _schema(node: Node, problems: list[Problem]) -> Schema:
     """JSON Schema keywords, with shorthand allowed again wherever a schema is expected."""
     schema, children = dict(node.value), node.children
-    for key in () if "properties" in schema else filterfalse(_is_keyword, children):
-        fix = suggest(key, sorted(_KEYWORDS), "keywords")
-        problems.append(children[key].problem("unknown-key", f"a type has no key '{key}'", fix))
+    for key, child in children.items():
+        if not _is_keyword(key) and "properties" not in schema:
+            fix = suggest(key, sorted(_KEYWORDS), "keywords")
+            problems.append(child.problem("unknown-key", f"a type has no key '{key}'", fix))
     if isinstance(schema.get("required"), bool):
         fix = "remove it: a field is required unless it has a default or its type ends in ?"
         problems.append(node.problem("bad-schema", "`required` is not true or false", fix))
@@ -146,7 +147,7 @@ def _is_schema(mapping: dict[str, Any]) -> bool:
     kind = mapping.get("type")
     if kind == "object" and isinstance(mapping.get("properties"), dict):
         return True
-    if others := [mapping[key] for key in filterfalse(_is_keyword, mapping)]:  # perhaps misspelt
+    if others := [value for key, value in mapping.items() if not _is_keyword(key)]:  # perhaps misspelt
         return isinstance(kind, str) and _is_type(kind) and not any(map(_could_be_type, others))
     if isinstance(kind, dict) or ("items" in mapping and kind is None):
         return False

@@ -11,7 +11,7 @@ from agency_agents.core.evidence import Evidence
 from agency_agents.definition import schemas, uses
 from agency_agents.runtime.job import Job
 from agency_agents.runtime.run import Failure
-from agency_agents.values import Schema
+from agency_agents.values import Schema, dumps
 
 CHECK_SECONDS = 60
 
@@ -46,10 +46,12 @@ async def vet(job: Job, output: Any) -> tuple[Any, list[str]]:
         if check.called and not _has_called(job.at(f"check-{n}"), check.called):
             problems.append(check.message or f"no call of '{check.called}' has succeeded")
     if role and role.output_model:
-        validate = program.functions[role.output_model].model_validate
-        problems += await _users_check(
-            job.at("model"), role.output_model, lambda value: bool(validate(value)) or None, output
-        )
+        model = program.functions[role.output_model]
+
+        def validate(value: Any) -> None:
+            model.model_validate_json(dumps(value))  # a strict model takes a date only from JSON
+
+        problems += await _users_check(job.at("model"), role.output_model, validate, output)
     return output, problems
 
 

@@ -136,7 +136,7 @@ def _is_fact(block: str, length: int) -> bool:
 
 def _is_table(rows: list[Any]) -> bool:
     """Short rows with the same columns. A heading with its text is a section, however short."""
-    if not all(isinstance(row, dict) and row and [*row] == [*rows[0]] for row in rows):
+    if not all(isinstance(row, dict) and len(row) > 1 and [*row] == [*rows[0]] for row in rows):
         return False
     is_section = rows[0].keys() & _TITLES and rows[0].keys() & _BODIES
     return not is_section and all(_is_short(cell, _CELL) for row in rows for cell in row.values())

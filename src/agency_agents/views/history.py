@@ -4,11 +4,9 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
-import msgspec
-
 from agency_agents.core.state import Call, RunState, Task
 from agency_agents.errors import UsageError, suggest
-from agency_agents.values import as_text, dumps
+from agency_agents.values import as_text, dumps, plain
 from agency_agents.views.result import spend
 
 
@@ -82,10 +80,10 @@ def _call(call: Call) -> dict[str, Any]:
         "kind": started.kind,
         "target": started.target,
         "instead": started.instead,
-        "frame": msgspec.to_builtins(started.frame.value) if started.frame else None,
+        "frame": plain(started.frame.value) if started.frame else None,
         "follows": started.follows,
-        "input": msgspec.to_builtins(started.input.value),
-        "result": msgspec.to_builtins(call.result),
+        "input": plain(started.input.value),
+        "result": plain(call.result),
         "fault": (call.fault and call.fault.cause) if call.ended else "no outcome was recorded",
         "seconds": round(call.seconds, 3),
         "usage": spend(call.usage),
