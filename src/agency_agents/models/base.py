@@ -25,7 +25,7 @@ class Model(ABC):
     def __init__(self, spec: ModelSpec, name: str) -> None:
         self.spec, self.name = spec, name
         self.endpoint = spec.use
-        """Models with the same endpoint share one rate limiter."""
+        """Entries for one model at one endpoint share a rate limiter."""
         self.window = spec.window or self.window
 
     def check(self) -> None:  # noqa: B027

@@ -100,7 +100,9 @@ PROVIDERS = {
         profile=_OWN_SERVER | {"modes": ("schema", "json", "prompt"), "force_tool": False, "choices": True, "slots": 1},
     ),
     "vllm": Provider("http://127.0.0.1:8000/v1", profile=_OWN_SERVER),
-    "llamacpp": Provider("http://127.0.0.1:8080/v1", profile=_OWN_SERVER | {"choices": True}),
+    "llamacpp": Provider(
+        "http://127.0.0.1:8080/v1", profile=_OWN_SERVER | {"modes": ("schema", "json", "prompt"), "choices": True}
+    ),
 }
 _BY_HOST: dict[str, dict[str, Any]] = {
     # Its imitators may ignore max_completion_tokens, and then nothing would cap a reply.

@@ -9,7 +9,7 @@ from msgspec import Meta
 from agency_agents.core.contracts import closed
 from agency_agents.definition.agency import Defined, Positive
 from agency_agents.errors import UsageError
-from agency_agents.threads import in_thread
+from agency_agents.threads import Worker, in_thread
 from agency_agents.tools import documents
 from agency_agents.tools.base import TAKES_QUERY, TEXT, Caller, Kind, Signature
 from agency_agents.tools.index import Index, documents_in
@@ -31,6 +31,11 @@ class KnowledgeSearch(Kind[Options]):
         folder = self.setting.path(self.options.path)
         return Index(folder, self.options.passage_bytes, self.setting.store / "indexes")
 
+    @cached_property
+    def _worker(self) -> Worker:
+        """Searches take turns anyway, so one thread serves them all."""
+        return Worker()
+
     def check(self) -> None:
         if "{{" in self.options.path:
             return
@@ -45,8 +50,10 @@ class KnowledgeSearch(Kind[Options]):
 
     async def call(self, arguments: dict[str, Any], caller: Caller) -> Any:
         index, query = self._index, arguments["query"]
-        return await in_thread(lambda: index.search(query, self.options.limit, self.options.cutoff))
+        return await in_thread(lambda: index.search(query, self.options.limit, self.options.cutoff), on=self._worker)
 
     async def close(self) -> None:
+        if "_worker" in vars(self):
+            self._worker.close()
         if "_index" in vars(self):
             self._index.close()
