@@ -12,6 +12,7 @@ from agency_agents import Call, CallError, Script
 from agency_agents.core.bounds import upper_bound
 from agency_agents.core.messages import Reply
 from agency_agents.core.usage import Usage
+from agency_agents.runtime.batch import Batch
 
 EACH = "input: {words: [string]}\nflow: {said: {role: parrot, each: input.words}}"
 ONE = "flow: {note: {role: clerk}}"
@@ -54,6 +55,34 @@ def test_parallel_calls_that_use_their_worst_case_cannot_overspend_together(team
     assert result.reason_code == "budget" and 0.04 < result.usage.cost_usd <= 0.05
 
 
+def test_an_overall_budget_below_one_full_reply_is_spent_and_not_overspent(team):
+    agency = team(ONE, clerk="Write.")
+
+    async def rows(runner):
+        batch = Batch(runner, await runner.load(agency.folder), {n: {} for n in range(9)}, "all", {"tokens": 3000})
+        await batch.run(4, lambda line, result: None)
+        return list(batch.results.values())
+
+    results = agency.using(rows, Script(clerk=lambda request: Reply("Done.", usage=Usage(input_tokens=500))))
+    assert sum(result.status == "succeeded" for result in results) >= 4
+    assert sum(result.usage.input_tokens for result in results) <= 3000
+    assert any("overall budget of 3,000 tokens is spent: 2," in (result.reason or "") for result in results)
+
+
+def test_a_tight_budget_counts_earlier_turns_as_the_model_did_and_not_by_their_bytes(team):
+    tools = '@tool(effect="read")\ndef look() -> str:\n    return "Found."'
+    agency = team(
+        ONE.replace("clerk", "clerk, goal: " + "Look hard. " * 1000), tools=tools, clerk="---\ntools: [look]\n---\nGo."
+    )
+    result = agency.run(model=Script(clerk=[Call("look"), "Done."]), budget={"tokens": 13_000})
+    assert result.status == "succeeded"
+
+
+def test_a_decoders_choices_are_not_reserved_as_if_they_were_in_the_prompt(team):
+    agency = team(ONE, clerk=f"---\noutput: {{n: {{enum: {list(range(3000))}}}}}\n---\nChoose.")
+    assert agency.run(twin=True, budget={"tokens": 3000}).status == "succeeded"
+
+
 def test_missing_usage_is_charged_at_its_worst_and_an_unknown_price_is_not_zero(team):
     class Unpriced(Script):
         def price(self):
@@ -71,7 +100,7 @@ def test_working_time_runs_out_but_waiting_for_a_person_is_free(team):
     paused = agency.run(model=model, pause_before=["note"])
     asyncio.run(asyncio.sleep(0.5))
     stopped = agency.answer(paused, "continue", model=model)
-    assert "budget of 0.5 time is spent" in stopped.reason
+    assert "time budget of 0.5s is spent" in stopped.reason
     assert agency.resume(stopped, model).usage == stopped.usage
     result = agency.resume(stopped, model, budget={"time": "1m"})
     assert result.status == "succeeded"
@@ -132,6 +161,18 @@ def test_the_next_model_in_the_chain_takes_over_and_the_result_says_so(team):
         result = team(f"models: {{default: [{chain}]}}\n{ONE}", clerk=clerk).run()
     assert (result.output, result.usage.model_calls) == ({"n": 1}, 3)
     assert result.caveats[0].endswith("used openai:good instead")
+
+
+def test_a_retry_after_from_one_model_does_not_hold_up_its_fallback(team):
+    async def serve(request):
+        if (await request.json())["model"] == "busy":
+            return web.json_response({"error": {"message": "Later."}}, status=429, headers={"Retry-After": "100"})
+        return web.json_response({"choices": [{"message": {"content": "Done."}, "finish_reason": "stop"}]})
+
+    with serving(serve) as url:
+        chain = ", ".join(f"{{use: 'openai:{name}', base_url: '{url}'}}" for name in ("busy", "idle"))
+        agency = team(f"models: {{default: [{chain}]}}\n{ONE}", clerk="---\nlimits: {time: 60s}\n---\nWrite.")
+        assert agency.run(budget={"time": 10}).output == {"text": "Done."}
 
 
 FLAKY = """

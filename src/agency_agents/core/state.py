@@ -60,6 +60,8 @@ class Artifact:
     """The reason, where the whole step was skipped."""
     sources: tuple[str, ...]
     outside: bool
+    index: dict[str, list[str]] = field(default_factory=dict)
+    """A cache, where it has many sources: their ids, by address and by sentence."""
 
 
 @dataclass(slots=True)
@@ -154,6 +156,11 @@ class RunState:
     @property
     def status(self) -> ev.Status:
         return self.move.status
+
+    @property
+    def busy(self) -> bool:
+        """Whether a call is in flight."""
+        return bool(self.reserved.model_calls or self.reserved.tool_calls)
 
     def artifact(self, step: str, version: int | None = None) -> Artifact:
         return self.steps[step].versions[-1 if version is None else version - 1]

@@ -7,11 +7,11 @@ from msgspec.structs import astuple
 
 from agency_agents.definition.agency import DEFAULT_COST_USD, Budget, Price
 
-MIN_OUTPUT_TOKENS = 256
+MIN_OUTPUT_TOKENS = 64
 """A reply cap below this would only buy a reply that is cut short."""
 
 
-class Usage(Struct, frozen=True, omit_defaults=True):
+class Usage(Struct, frozen=True, omit_defaults=True, gc=False):
     model_calls: int = 0
     tool_calls: int = 0
     input_tokens: int = 0
@@ -66,6 +66,16 @@ def worst_case(input_tokens: int, output_tokens: int, price: Price | None) -> Us
 
 def cost_limit(budget: Budget) -> float:
     return DEFAULT_COST_USD if budget.cost_usd is None else budget.cost_usd
+
+
+def shortfall(budget: Budget, spent: Usage, wanted: Usage) -> tuple[str, str, float]:
+    """For a call that does not fit: the limit's name, the words for it, and a limit that it would fit."""
+    name = exceeded(budget, spent + wanted) or ""
+    limit = cost_limit(budget) if name == "cost_usd" else getattr(budget, name)
+    used, needed = getattr(spent, name), getattr(wanted, name)
+    how = "is spent" if used else "is too small"
+    amounts = f"{round(used, 6):,.10g} used, and the next call may need {round(needed, 6):,.10g}"
+    return name, f"budget of {limit:,.10g} {name} {how}: {amounts}", used + needed
 
 
 def exceeded(budget: Budget, usage: Usage) -> str | None:

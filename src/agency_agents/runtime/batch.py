@@ -7,8 +7,9 @@ from typing import Any, TypeVar
 
 from agency_agents.definition.agency import Agency, Budget
 from agency_agents.errors import StoreError, UsageError
+from agency_agents.runtime.ledger import changed_budget
 from agency_agents.runtime.pool import Pool
-from agency_agents.runtime.runner import Runner, changed_budget
+from agency_agents.runtime.runner import Runner
 from agency_agents.values import digest
 from agency_agents.views.result import Result, result_of
 

@@ -1,14 +1,33 @@
 """Holding calls to the run's budget and to their task's limits."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from msgspec.structs import replace
 
 from agency_agents.core import usage
 from agency_agents.core.usage import MIN_OUTPUT_TOKENS, Usage
-from agency_agents.definition.agency import Price
+from agency_agents.definition.agency import Agency, Budget, Price
+from agency_agents.definition.build import build
+from agency_agents.definition.yaml_tree import Node
+from agency_agents.errors import Problem, UsageError
 from agency_agents.runtime.job import Job
+from agency_agents.runtime.loading import tiers_in_use
 from agency_agents.runtime.run import Failure, Halted, Run
 
 EXPECTED_TOKENS_FACTOR = 4
+
+
+def changed_budget(agency: Agency, budget: Budget, changes: Mapping[str, Any]) -> Budget:
+    problems: list[Problem] = []
+    given = build(Budget, Node.of(dict(changes), "--budget"), problems)
+    if problems or given is None:
+        raise UsageError("bad-budget", problems[0].cause, problems[0].fix)
+    chains = (agency.models[tier] for tier in tiers_in_use(agency))
+    if "cost_usd" in changes and (unpriced := [s.use for c in chains for s in c if s.price is None]):
+        cause = f"the price of '{unpriced[0]}' is unknown, so a money budget could not be kept"
+        raise UsageError("unknown-price", cause, "give the model a `price`, or set a budget in tokens")
+    return replace(budget, **{key: getattr(given, key) for key in changes})
 
 
 async def reserve(run: Run, worst_case: Callable[[], Usage]) -> Usage:
@@ -20,43 +39,50 @@ async def reserve(run: Run, worst_case: Callable[[], Usage]) -> Usage:
     while not run.halted:
         wanted = worst_case()
         if not usage.exceeded(state.budget, state.spent + state.reserved + wanted):
-            if run.pool_has_room(wanted):
+            if _fits_overall(run, wanted):
                 return wanted
-        elif not (state.reserved.model_calls or state.reserved.tool_calls):
-            raise _spent(run, wanted)
+        elif not state.busy:
+            name, cause, needed = usage.shortfall(state.budget, state.spent, wanted)
+            raise out_of_budget(run, name, cause, needed)
         run.settled.clear()
         await run.settled.wait()
     raise Halted
 
 
+def _fits_overall(run: Run, wanted: Usage) -> bool:
+    """False while other runs' calls in flight take up the room. Raises Halted when there will be none."""
+    if (pool := run.pool) is None:
+        return True
+    if usage.exceeded(pool.budget, (used := pool.used) + wanted):
+        pool.over, cause, _ = usage.shortfall(pool.budget, used, wanted)
+        raise run.halt("stopped", "budget", f"the overall {cause}. Raise it, and run again")
+    return not usage.exceeded(pool.budget, used + pool.reserved + wanted)
+
+
 def model_call(run: Run, input_tokens: int, output_cap: int, price: Price | None) -> Usage:
-    """A model call's worst case. Near the end of the budget, the reply's cap is what is left."""
+    """A model call's worst case. Near the end of a budget, the reply's cap is what is left."""
     left = usage.affordable_output(run.state.budget, run.state.spent, input_tokens, price)
+    if run.pool:
+        left = min(left, usage.affordable_output(run.pool.budget, run.pool.used, input_tokens, price))
     return usage.worst_case(input_tokens, min(output_cap, max(left, MIN_OUTPUT_TOKENS)), price)
 
 
-def _spent(run: Run, wanted: Usage) -> Halted:
-    budget, spent = run.state.budget, run.state.spent
-    name = usage.exceeded(budget, spent + wanted) or ""
-    limit = usage.cost_limit(budget) if name == "cost_usd" else getattr(budget, name)
-    used, needed = getattr(spent, name), getattr(wanted, name)
-    cause = f"{round(used, 6):,.10g} used, and the next call may need {round(needed, 6):,.10g}"
-    return out_of_budget(run, name, limit, cause, max(limit, used + needed))
-
-
-def out_of_budget(run: Run, name: str, limit: float, cause: str, needed: float) -> Halted:
+def out_of_budget(run: Run, name: str, cause: str, needed: float) -> Halted:
     more = f"{2 * needed:.0f}" if needed >= 1 else f"{max(2 * needed, 0.01):.2f}"
     way_on = f"agency resume {run.state.id} --budget {name}={more}"
-    return run.halt("stopped", "budget", f"the budget of {limit:,.10g} {name} is spent: {cause}. Continue: {way_on}")
+    return run.halt("stopped", "budget", f"the {cause}. Continue: {way_on}")
 
 
 def tokens_left(job: Job, about_to_use: int = 0) -> int | None:
     """What the task's limit leaves after this many more. Raises Failure when that is nothing."""
     if (role := job.attempt.role) is None:
         return None
-    limits = {"limits.tokens": role.limits.tokens}
-    limits["expected_tokens"] = role.expected_tokens and role.expected_tokens * EXPECTED_TOKENS_FACTOR
-    if not (caps := [(cap, key) for key, cap in limits.items() if cap]):
+    caps = []
+    if role.limits.tokens:
+        caps.append((role.limits.tokens, "limits.tokens"))
+    if role.expected_tokens:
+        caps.append((role.expected_tokens * EXPECTED_TOKENS_FACTOR, "expected_tokens"))
+    if not caps:
         return None
     (cap, key), used = min(caps), job.attempt.usage.tokens
     if used + about_to_use + bool(about_to_use) > cap:

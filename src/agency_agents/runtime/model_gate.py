@@ -8,8 +8,11 @@ from agency_agents.core import events as ev
 from agency_agents.core.bounds import MODEL_RETRIES
 from agency_agents.core.messages import Frame, Message, Reply, Request, estimate_tokens
 from agency_agents.core.state import Call
-from agency_agents.core.usage import charge
+from agency_agents.core.usage import Usage, charge, exceeded
+from agency_agents.definition.agency import Role
 from agency_agents.errors import SetupError
+from agency_agents.models.base import Model
+from agency_agents.models.sketch import sketch
 from agency_agents.runtime import gate, ledger
 from agency_agents.runtime.job import Job
 from agency_agents.runtime.run import Failure
@@ -23,14 +26,19 @@ async def call_model(job: Job, frame: Frame, messages: tuple[Message, ...], foll
     run, spec, role = job.run, job.attempt.model, job.attempt.role
     assert spec and role
     model = run.model(spec)
-    encoded = msgspec.json.encode((spec.use, frame, messages))
+    stored = msgspec.Raw(msgspec.json.encode(frame))  # it can be large, so it is encoded once
+    encoded = msgspec.json.encode((spec.use, stored, messages))
     hash = hashlib.sha256(encoded).hexdigest()[:16]
-    earlier = run.state.calls.get(job.key)
-    notes = earlier.started.notes if earlier else len(run.state.notes)
-    cap = role.limits.output_tokens
-    if role.limits.tokens or role.expected_tokens:
-        prompt = estimate_tokens(frame.system + "".join(message.text for message in messages))
-        cap = min(cap, ledger.tokens_left(job, prompt + 1) or cap)
+    notes = earlier.notes_seen if (earlier := run.state.calls.get(job.key)) else len(run.state.notes)
+    cap = _output_cap(job, role, frame, messages)
+
+    def worst_case() -> Usage:
+        # No tokeniser makes more than a token of a byte, so this bound always holds.
+        worst = ledger.model_call(run, len(encoded) + _PROVIDER_TOKENS, cap, spec.price)
+        if worst.output_tokens == cap and not exceeded(run.state.budget, run.state.spent + worst):
+            return worst
+        bound = _closer_bound(model, frame, messages, run.state.calls.get(follows), known)
+        return ledger.model_call(run, min(len(encoded), bound) + _PROVIDER_TOKENS, cap, spec.price)
 
     async def send(here: Job) -> Call:
         try:
@@ -38,11 +46,10 @@ async def call_model(job: Job, frame: Frame, messages: tuple[Message, ...], foll
         except SetupError as error:
             raise Failure(error.code, str(error), fallback=True) from None
         async with run.world.slot(model):
-            limiter = run.world.limiters[model.endpoint]
+            # Providers count by model, so one that is held up must not hold up its fallback.
+            limiter = run.world.limiters[f"model {model.endpoint} {spec.use}"]
             await limiter.wait(spec.rate_limit)
-            # No tokeniser makes more than a token of a byte, so this bound always holds.
-            bound = len(encoded) + _PROVIDER_TOKENS
-            reserved = await ledger.reserve(run, lambda: ledger.model_call(run, bound, cap, spec.price))
+            reserved = await ledger.reserve(run, worst_case)
 
             async def perform() -> gate.Outcome:
                 reply = await model.reply(Request(frame, messages, reserved.output_tokens, here.key))
@@ -53,7 +60,7 @@ async def call_model(job: Job, frame: Frame, messages: tuple[Message, ...], foll
 
             new = ev.Payload(messages[known:])
             intent = ev.CallStarted(
-                here.key, job.task.id, "model", spec.use, hash, new, ev.Payload(frame), follows, reserved, notes=notes
+                here.key, job.task.id, "model", spec.use, hash, new, ev.Payload(stored), follows, reserved, notes=notes
             )
             call = await gate.send(here, intent, spec.timeout or model.timeout, perform)
         return gate.heed_retry_after(limiter, call)
@@ -65,3 +72,20 @@ async def call_model(job: Job, frame: Frame, messages: tuple[Message, ...], foll
     ledger.tokens_left(job)
     reply = call.result
     return reply if isinstance(reply, Reply) else msgspec.convert(reply, Reply)
+
+
+def _output_cap(job: Job, role: Role, frame: Frame, messages: tuple[Message, ...]) -> int:
+    cap = role.limits.output_tokens
+    if not (role.limits.tokens or role.expected_tokens):
+        return cap
+    prompt = estimate_tokens(frame.system + "".join(message.text for message in messages))
+    return min(cap, ledger.tokens_left(job, prompt + 1) or cap)
+
+
+def _closer_bound(model: Model, frame: Frame, messages: tuple[Message, ...], before: Call | None, known: int) -> int:
+    """The most tokens in a prompt, for when the budget is tight enough to be worth the work."""
+    shown = (frame.system, frame.tools, sketch(frame.schema) if model.takes_choices else frame.schema)
+    counted = 0
+    if before and not before.fault and before.usage.input_tokens and not before.usage.estimated_calls:
+        counted, messages = before.usage.input_tokens, messages[known - 1 :]  # from its reply on
+    return counted + len(msgspec.json.encode((shown, messages)))

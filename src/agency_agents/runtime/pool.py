@@ -2,7 +2,6 @@
 
 import asyncio
 
-from agency_agents.core import usage
 from agency_agents.core.state import RunState
 from agency_agents.core.usage import NOTHING, Usage
 from agency_agents.definition.agency import Budget
@@ -29,9 +28,10 @@ class Pool:
         self.spent += state.spent + state.reserved
         self.settled.set()
 
-    def has_room(self, wanted: Usage) -> bool:
-        """When not, either a call in flight may yet make room, or `over` is set."""
-        reserved = sum((state.reserved for state in self._states), NOTHING)
-        used = sum((state.spent for state in self._states), self.spent + wanted)
-        self.over = self.over or usage.exceeded(self.budget, used)
-        return not self.over and not usage.exceeded(self.budget, used + reserved)
+    @property
+    def used(self) -> Usage:
+        return sum((state.spent for state in self._states), self.spent)
+
+    @property
+    def reserved(self) -> Usage:
+        return sum((state.reserved for state in self._states), NOTHING)

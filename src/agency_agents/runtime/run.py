@@ -3,15 +3,18 @@
 import asyncio
 from collections import defaultdict
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from agency_agents.core import events as ev
 from agency_agents.core.reading import start_scope
-from agency_agents.core.usage import Usage
+from agency_agents.definition import code
 from agency_agents.definition.agency import ModelSpec, Tool
 from agency_agents.definition.schemas import properties_of
+from agency_agents.errors import SetupError
 from agency_agents.models.base import Model
 from agency_agents.runtime.journal import Journal
 from agency_agents.runtime.pool import Pool
@@ -90,19 +93,32 @@ class Run:
         self.settled.set()
         return Halted()
 
-    def pool_has_room(self, wanted: Usage) -> bool:
-        """False while other runs' calls in flight take it up. Raises Halted when it is spent."""
-        if self.pool is None or self.pool.has_room(wanted):
-            return True
-        if self.pool.over:
-            reason = f"the overall budget of {self.pool.over} is spent. Raise it, and run again"
-            raise self.halt("stopped", "budget", reason)
-        return False
-
     def model(self, spec: ModelSpec) -> Model:
         if self.twins and not self.world.only_model:
             return TwinModel(self.twins)
         return self.world.model(spec)
+
+    async def prepare_models(self) -> None:
+        """Downloads and loading are not the run's working time, and a missing key costs nothing."""
+        for tier in self.program.tiers:
+            *preferred, last = self.agency.models[tier]
+            for spec in preferred:
+                with suppress(SetupError):
+                    await self.world.ready(self.model(spec))
+                    break
+            else:
+                await self.world.ready(self.model(last))
+
+    def confirm_code(self) -> None:
+        """A run stores its definition but not tools.py, so a person says whether that may differ."""
+        folder = Path(self.agency.folder)
+        now = code.code_digest(folder)
+        if now == self.agency.code or self.agency.code is None or self.halted:
+            return
+        text = f"{folder / code.FILE} has changed since this run began. Use the new code?"
+        with suppress(Waiting):
+            if self.ask(f"code/{now}", "changed-code", text, ("continue", "abort")).choice == "abort":
+                self.halt("failed", "aborted", f"{code.FILE} changed, and a person chose to abort")
 
     def kind(self, tool: Tool) -> Kind[Any]:
         if self.twins:

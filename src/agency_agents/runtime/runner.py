@@ -10,25 +10,21 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, Self
 
-from msgspec.structs import replace
-
 from agency_agents.core import events as ev
 from agency_agents.core.answers import read_answer
 from agency_agents.core.state import FINISHED, RunState
-from agency_agents.definition import code, load
-from agency_agents.definition.agency import Agency, Budget
-from agency_agents.definition.build import build
+from agency_agents.definition import load
+from agency_agents.definition.agency import Agency
 from agency_agents.definition.inputs import prepare_input
 from agency_agents.definition.twins import load_rules
-from agency_agents.definition.yaml_tree import Node
-from agency_agents.errors import DefinitionError, Problem, SetupError, StoreError, UsageError, suggest
+from agency_agents.errors import DefinitionError, Problem, StoreError, UsageError, suggest
 from agency_agents.models.base import Model
-from agency_agents.runtime import approvals
+from agency_agents.runtime import approvals, ledger
 from agency_agents.runtime.journal import Commits, Journal, Listener
-from agency_agents.runtime.loading import ModelChoice, load_agency, tiers_in_use
+from agency_agents.runtime.loading import ModelChoice, load_agency
 from agency_agents.runtime.pool import Pool
 from agency_agents.runtime.program import Program
-from agency_agents.runtime.run import Deciding, Run, Waiting
+from agency_agents.runtime.run import Deciding, Run
 from agency_agents.runtime.scheduler import Scheduler
 from agency_agents.runtime.twins import Faults, Twins, rules_of
 from agency_agents.runtime.world import World
@@ -121,11 +117,11 @@ class Runner:
         start.twin = seed if twin else None
         state = RunState("r-" + secrets.token_hex(6), start)
         run = self._open(state, Tail(state.id, name=name, events=[start]), pool)
-        changed = _budget(state, budget)
-        await self._prepare(run)
+        changed = budget and ledger.changed_budget(agency, state.budget, budget)
+        await run.prepare_models()
         start.at = state.last_at = time.time()
         if changed:
-            run.journal.add(changed)
+            run.journal.add(ev.BudgetChanged(changed))
         return await self._drive(Scheduler(run))
 
     async def resume(
@@ -189,16 +185,17 @@ class Runner:
             if state.status in ("succeeded", "failed"):
                 return result_of(state)
             run = self._open(state, tail, pool)
-            scheduler, changed = Scheduler(run), _budget(state, budget)
+            scheduler = Scheduler(run)
+            changed = budget and ledger.changed_budget(state.agency, state.budget, budget)
             if not stopping:
-                await self._prepare(run)
+                await run.prepare_models()
             run.journal.add(ev.RunMoved("running"))
             if changed:
-                run.journal.add(changed)
+                run.journal.add(ev.BudgetChanged(changed))
             scheduler.take_signals()
             if stopping:  # even if the last owner took the signal, and died before it stopped
                 scheduler.interrupt("stopped", "it was stopped")
-            _confirm_code(run)
+            run.confirm_code()
             return await self._drive(scheduler)
         finally:
             self._let_go(tail)
@@ -222,17 +219,6 @@ class Runner:
         if state.start.twin is not None:
             run.twins = Twins(state, program, rules_of(program), self._faults, self.world)
         return run
-
-    async def _prepare(self, run: Run) -> None:
-        """Downloads and loading are not the run's working time, and a missing key costs nothing."""
-        for tier in run.program.tiers:
-            *preferred, last = run.agency.models[tier]
-            for spec in preferred:
-                with suppress(SetupError):
-                    await self.world.ready(run.model(spec))
-                    break
-            else:
-                await self.world.ready(run.model(last))
 
     async def _drive(self, scheduler: Scheduler) -> Result:
         state, tail = scheduler.state, scheduler.run.journal.tail
@@ -260,33 +246,6 @@ class Runner:
             for id, scheduler in self._active.items():
                 if id in addressed or len(scheduler.state.questions) > len(scheduler.state.answers):
                     scheduler.poll(signals)
-
-
-def _budget(state: RunState, changes: Mapping[str, Any] | None) -> ev.BudgetChanged | None:
-    return ev.BudgetChanged(changed_budget(state.agency, state.budget, changes)) if changes else None
-
-
-def changed_budget(agency: Agency, budget: Budget, changes: Mapping[str, Any]) -> Budget:
-    problems: list[Problem] = []
-    given = build(Budget, Node.of(dict(changes), "--budget"), problems)
-    if problems or given is None:
-        raise UsageError("bad-budget", problems[0].cause, problems[0].fix)
-    chains = (agency.models[tier] for tier in tiers_in_use(agency))
-    if "cost_usd" in changes and (unpriced := [s.use for c in chains for s in c if s.price is None]):
-        cause = f"the price of '{unpriced[0]}' is unknown, so a money budget could not be kept"
-        raise UsageError("unknown-price", cause, "give the model a `price`, or set a budget in tokens")
-    return replace(budget, **{key: getattr(given, key) for key in changes})
-
-
-def _confirm_code(run: Run) -> None:
-    """A run stores its definition but not tools.py, so a person says whether that may differ."""
-    now = code.code_digest(Path(run.agency.folder))
-    if now == run.agency.code or run.agency.code is None or run.halted:
-        return
-    text = f"{Path(run.agency.folder, code.FILE)} has changed since this run began. Use the new code?"
-    with suppress(Waiting):
-        if run.ask(f"code/{now}", "changed-code", text, ("continue", "abort")).choice == "abort":
-            run.halt("failed", "aborted", f"{code.FILE} changed, and a person chose to abort")
 
 
 def _user() -> str:

@@ -82,11 +82,10 @@ class Scheduler:
         scope = start_scope(state) | {name: artifact.value for name, artifact in artifacts.items()}
         wanted = agency.output or list(agency.flow)[-1]
         try:
-            output = (
-                evaluate(wanted, scope)
-                if isinstance(wanted, str)
-                else {k: evaluate(e, scope) for k, e in wanted.items()}
-            )
+            if isinstance(wanted, str):
+                output = evaluate(wanted, scope)
+            else:
+                output = {name: evaluate(expression, scope) for name, expression in wanted.items()}
         except ExpressionError as error:
             return ev.RunMoved("failed", error.code, f"the output {error.cause}")
         missing = output is None or (isinstance(wanted, dict) and None in output.values())
@@ -127,11 +126,11 @@ class Scheduler:
         if not self.state.revised:
             return True
         upstream = self.run.program.upstream(step.name)
+        if any(map(self._unsettled, upstream)):
+            return False
         # A stale step runs again once, after the review that may yet reopen more.
         reviews = (self.run.agency.flow[name].review for name, p in steps.items() if p.open)
-        return not any(map(self._unsettled, upstream)) and not (
-            step.name in steps and any(upstream.intersection(r.may_reopen) for r in reviews if r)
-        )
+        return step.name not in steps or not any(upstream.intersection(r.may_reopen) for r in reviews if r)
 
     def _start_step(self, step: Step) -> None:
         needs, before = self.run.program.needs[step.name], self.state.steps.get(step.name)
@@ -211,7 +210,7 @@ class Scheduler:
     def _wind_down(self) -> None:
         """Calls under way are paid for, so they finish. Waits for a retry or a turn do not."""
         self._winding_down = True
-        if self._running and (self.state.reserved.model_calls or self.state.reserved.tool_calls):
+        if self._running and self.state.busy:
             asyncio.get_running_loop().call_later(_WIND_DOWN_SECONDS, self._wind_down)
         else:
             self._cancel()
@@ -260,8 +259,8 @@ class Scheduler:
 
     def _out_of_time(self) -> None:
         limit = self.state.budget.time
-        ledger.out_of_budget(self.run, "time", limit, f"it has worked for {limit:g} seconds", limit)
-        self.interrupt("budget", "")
+        ledger.out_of_budget(self.run, "time", f"time budget of {limit:,.10g}s is spent", limit)
+        self._cancel()
 
     def _give_up(self, error: BaseException) -> None:
         """The journal cannot be written, or the runtime has a bug. The run stays resumable."""
