@@ -168,7 +168,9 @@ def test_a_note_that_comes_while_a_call_waits_does_not_upset_a_second_pass(team)
         return result
 
     result = agency.using(main, model := Script())
-    assert (result.status, result.usage.model_calls) == ("succeeded", 2)
+    assert result.status == "succeeded"
+    assert [request.key for request in model.requests] == ["said[0]/turn-1", "said[1]/turn-1", "said[1]/turn-2"]
+    assert "Whisper." in model.prompts("parrot")[-1]
 
 
 def test_an_answer_reaches_a_run_that_is_still_working(team):
@@ -225,3 +227,22 @@ def test_a_note_that_came_too_late_is_a_caveat(team):
     assert agency.answer(waiting, "accept", model=model).caveats == [
         "note: it had its last turn before this note came: Whisper."
     ]
+
+
+def test_each_item_of_a_wide_list_brings_its_own_source_and_no_other(team):
+    tools = """
+    @tool(effect="read", trusted=True)
+    def pages() -> list[dict]:
+        return [{"source": f"page-{n}", "text": f"Shelf {n} is full. It is dusty {n} times."} for n in range(120)]
+    """
+    agency = team(
+        """
+        flow:
+          pages: {tool: pages}
+          notes: {role: clerk, each: "pages | map(attribute='text') | list", on_failure: skip}
+        """,
+        tools=tools,
+        clerk="---\noutput: {quote: quote}\n---\nQuote.",
+    )
+    result = agency.run(model=Script(clerk=lambda request: {"quote": "Shelf 7 is full."}), budget={"model_calls": 999})
+    assert [n for n, note in enumerate(result.output) if note] == [7]

@@ -4,11 +4,13 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from agency_agents.core.sources import Source
-from agency_agents.core.state import RunState
+from agency_agents.core.state import Artifact, RunState
 from agency_agents.definition.agency import MAX_EACH, Step
 from agency_agents.definition.expressions import FILE, ExpressionError, evaluate
 from agency_agents.definition.uses import Dependencies, root_of
 from agency_agents.values import all_text
+
+_MANY_SOURCES = 100
 
 
 def start_scope(state: RunState) -> dict[str, Any]:
@@ -33,10 +35,10 @@ class Reading:
 
     @property
     def skipped(self) -> str | None:
-        return next(
-            (f"'{name}' was skipped: {why}" for name in self._needs.required if (why := self._artifacts[name].skipped)),
-            None,
-        )
+        for name in self._needs.required:
+            if why := self._artifacts[name].skipped:
+                return f"'{name}' was skipped: {why}"
+        return None
 
     @property
     def outside(self) -> bool:
@@ -83,11 +85,22 @@ class Reading:
     def sources_behind(self, shown: Any) -> list[Source]:
         """The sources that reach a task through these values."""
         roots = {root_of(path) for path in self._needs.paths}
-        ids = [id for name, a in self._artifacts.items() if name in roots for id in a.sources]
-        text = all_text(shown) if ids else ""
+        artifacts = [a for name, a in self._artifacts.items() if name in roots and a.sources]
+        text = all_text(shown) if artifacts else ""
         lines = set(text.split("\n"))
-        return [
-            source
-            for source in map(self._state.sources.__getitem__, ids)
-            if source.address in lines or source.sentences_in(text)
-        ]
+        sources = (self._state.sources[id] for a in artifacts for id in self._candidates(a, text))
+        return [source for source in sources if source.address in lines or source.sentences_in(text)]
+
+    def _candidates(self, artifact: Artifact, text: str) -> Iterable[str]:
+        """Trying each of many sources on each of many items would take quadratic time."""
+        if "item" not in self.scope or len(artifact.sources) <= _MANY_SOURCES:
+            return artifact.sources
+        if not artifact.index:
+            for source in map(self._state.sources.__getitem__, artifact.sources):
+                for key in (source.address, *source.sentences_in(source.text)):
+                    artifact.index.setdefault(key, []).append(source.id)
+        keys = text.split("\n")
+        for form in (text, text.replace("\n", "\n\n")):  # a line's end may or may not end a sentence
+            keys += Source("", "", form).sentences_in(form)
+        # A sentence that very many share, such as a footer, must not bring them all.
+        return dict.fromkeys(id for key in keys for id in artifact.index.get(key, [])[:_MANY_SOURCES])
