@@ -68,4 +68,11 @@ def test_what_must_be_kept_goes_where_there_is_room():
     fields = {"code": {"type": "string", "maxLength": 3}, "body": {"type": "string"}}
     value = sample({"properties": fields}, keep=["young families", "装修"])
     assert "young families" in value["body"]
-    assert "装修" in value["body"]
+    assert "装修" in value["code"]
+
+
+def test_what_does_not_fit_a_short_field_is_kept_for_the_next():
+    fields = {"title": {"type": "string", "maxLength": 40}, "body": {"type": "string"}}
+    keep = [f"twin-{letter * 15}" for letter in "abcd"]
+    value = sample({"properties": fields}, keep=keep)
+    assert all(text in value["title"] or text in value["body"] for text in keep)

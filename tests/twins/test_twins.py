@@ -230,3 +230,10 @@ def test_check_reports_every_mistake_in_twins_yaml_by_line(team):
             (11, "unknown-key"),
         ]
     ]
+
+
+def test_a_bare_verdict_of_revise_gets_changes_and_a_revision(team):
+    agency = team(ONE_STEP.replace("reads", "review: critic, reads"), writer=WRITER, critic="Judge.")
+    agency.write("twins.yaml", "roles: {critic: {sequence: [{reply: {verdict: revise}}, {reply: {verdict: pass}}]}}")
+    result = agency.run("anything", twin=True)
+    assert (result.status, result.usage.model_calls) == ("succeeded", 4)

@@ -102,10 +102,13 @@ class _Sampler:
         if "pattern" in schema:
             tries = (matching(schema["pattern"], self.random, n) for n in (3, 1, shortest, 0) * 5)
             return next((found for found in tries if shortest <= len(found) <= longest), text)
-        while self.keep and len(self.keep[0]) + len(text) * (text[:5] != "twin-") < longest:
-            text = f"{self.keep.pop(0)}, {text}"
+        kept = ""
+        for wanted in list(self.keep):
+            if len(kept) + len(wanted) < longest:
+                self.keep.remove(wanted)
+                kept += f"{wanted}, "
         some = self.random.sample(self.words, min(len(self.words), 4))
-        text = " ".join((text, *some))
+        text = kept + " ".join((text, *some))
         return " ".join([text] * (shortest // len(text) + 1))[: max(longest - 1, 0)] + "."[:longest]
 
 

@@ -19,10 +19,11 @@ from agency_agents.core.state import RunState
 from agency_agents.definition import uses
 from agency_agents.definition.agency import Check, Tool
 from agency_agents.definition.expressions import ExpressionError, evaluate
+from agency_agents.definition.schemas import properties_of
 from agency_agents.models.script import Call
 from agency_agents.runtime.program import Program
 from agency_agents.tools.base import Kind
-from agency_agents.values import all_text, leaves
+from agency_agents.values import Schema, all_text, leaves
 
 _TRIES = 30
 _WORD = re.compile(r"[\u3400-\u9fff]{2}|[^\W\d_\u3400-\u9fff]{4,}")
@@ -32,7 +33,7 @@ _MARKUP = re.compile(r'</?[\w.]+>|"\w+":|twin-\w+')
 @lru_cache(maxsize=256)
 def words_in(text: str) -> tuple[str, ...]:
     """Its first words, bar those that the evidence rules would take for a figure."""
-    found = dict.fromkeys(_WORD.findall(_MARKUP.sub(" ", text[:2000])))
+    found = dict.fromkeys(_WORD.findall(_MARKUP.sub(" ", text[:600])))
     return tuple(islice(filter(_is_no_figure, found), 40))
 
 
@@ -97,7 +98,8 @@ class Author:
         if given is not None and not isinstance(given, dict):
             return given
         forms = (self._frame.schema or {}).get("anyOf", [{"type": "object"}])
-        schema = {"anyOf": [f for f in forms if STATUS not in f.get("properties", ())] or forms}
+        forms = [form for form in forms if STATUS not in form.get("properties", ())] or forms
+        schema = {"anyOf": [form for form in forms if _admits(form, given or {})] or forms}
         wanted, scope = self._checks()
         keep = [text for check in wanted for text in _kept(check, scope, self._random)]
         for _ in range(_TRIES):
@@ -118,8 +120,14 @@ class Author:
             return [], {}
         reading = Reading(self._state, step, self._program.needs[step.name], self._task.read)
         if step.each and card.index is not None:
-            reading.scope["item"] = reading.elements(step.each)[card.index]
+            reading.focus(card.index)
         return wanted, reading.scope
+
+
+def _admits(form: Schema, given: dict[str, Any]) -> bool:
+    """So that the rest of a verdict of `revise` is invented to suit it."""
+    fields = properties_of(form)
+    return all(fields.get(name, {}).get("const", value) == value for name, value in given.items())
 
 
 def _kept(check: Check, scope: dict[str, Any], random: Random) -> list[str]:

@@ -156,8 +156,7 @@ class TwinTool(Kind[Defined]):
 
     async def call(self, arguments: dict[str, Any], caller: Caller) -> Any:
         twins, tool = self._twins, self.tool
-        calls = reversed(twins.state.calls.values())
-        call = next(call for call in calls if call.started.input.value is arguments)
+        call = twins.state.calls[caller.key]
         random, rules = twins.random(call), twins.rules.tools.get(tool.name, ())
         rule = await twins.rule_for(call, rules, {"arguments": arguments}, random)
         if rule.fault:
