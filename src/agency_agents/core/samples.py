@@ -22,6 +22,7 @@ _FORMATS = {
 }  # fmt: skip
 _IMPLIED = {"properties": "object", "items": "array", "minimum": "number", "maximum": "number"}
 _CHARACTERS = string.ascii_letters + string.digits + " -_.,"
+_CATEGORIES = {"DIGIT": r"\d", "NOT_DIGIT": r"\D", "SPACE": r"\s", "NOT_SPACE": r"\S", "WORD": r"\w", "NOT_WORD": r"\W"}
 
 
 def sample(schema: Schema, random: Random | None = None, words: Sequence[str] = (), keep: Iterable[str] = ()) -> Any:
@@ -71,7 +72,8 @@ class _Sampler:
             if len(found) >= wanted:
                 break
             item = self.value(schema.get("items"))
-            found += [] if schema.get("uniqueItems") and item in found else [item]
+            if not (schema.get("uniqueItems") and item in found):
+                found.append(item)
         return found
 
     def _integer(self, schema: Schema) -> int:
@@ -148,16 +150,13 @@ def matching(pattern: str, random: Random, repeats: int = 3) -> str:
 
 def _characters(items: list[tuple[Any, Any]]) -> str:
     """Some of what a character class allows."""
-    ranges = [of if str(op) == "RANGE" else (of, of) for op, of in items if str(op)[0] in "RL"]
-    kinds = [str(of).split("_") for op, of in items if str(op) == "CATEGORY"]
-    escapes = [re.compile("\\" + (k[-1][0] if "NOT" in k else k[-1][0].lower())) for k in kinds]
+    candidates, named = _CHARACTERS, set[str]()
+    for op, of in items:
+        if str(op) == "CATEGORY":
+            named.update(re.findall(_CATEGORIES[str(of).removeprefix("CATEGORY_")], _CHARACTERS))
+        elif of:  # a range, or one character
+            low, high = of if str(op) == "RANGE" else (of, of)
+            candidates += chr(low)
+            named.update(char for char in candidates if low <= ord(char) <= high)
     negated = str(items[0][0]) == "NEGATE"
-    return "".join(
-        char
-        for char in _CHARACTERS + "".join(chr(low) for low, _ in ranges if low)
-        if negated
-        != (
-            any(low and low <= ord(char) <= high for low, high in ranges)
-            or any(escape.match(char) for escape in escapes)
-        )
-    )
+    return "".join(char for char in candidates if (char in named) != negated)

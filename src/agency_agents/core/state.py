@@ -30,6 +30,8 @@ NEXT: dict[str, frozenset[str]] = {
 class Task:
     card: ev.TaskCreated
     read: dict[str, int]
+    calls: "dict[str, Call]"
+    """By key. A step's task shares this with every task that works on its behalf."""
     state: ev.TaskState = "created"
     reason: str = ""
     code: str = ""
@@ -211,7 +213,8 @@ class RunState:
         progress.versions.append(Artifact(version, value, tasks, each, event.at, skipped, sources, outside))
 
     def _task_created(self, event: ev.TaskCreated) -> None:
-        self.tasks[event.task] = Task(event, self.steps[event.step].round.read)
+        calls = self.tasks[event.parent].calls if event.parent else {}
+        self.tasks[event.task] = Task(event, self.steps[event.step].round.read, calls)
 
     def _task_moved(self, event: ev.TaskMoved) -> None:
         task = self.tasks[event.task]
@@ -230,7 +233,7 @@ class RunState:
     def _call_started(self, event: ev.CallStarted) -> None:
         if event.key in self.calls:
             self.lost.append(self.calls[event.key])
-        self.calls[event.key] = Call(event)
+        self.calls[event.key] = self.tasks[event.task].calls[event.key] = Call(event)
         self.reserved += event.reserved
         if event.kind == "read":
             self._reading.add(event.key)

@@ -77,8 +77,8 @@ async def _attempts(run: Run, task: Task, work: Work, on_failure: str, newer: di
         history.append(f"{n}. {failure.cause}")
         if failure.code == "diverged":
             continue
-        if failure.fallback and (following := chain[model + 1 : model + 2]):
-            job.record("fallback", f"{failure.cause}; used {getattr(following[0], 'use', '')} instead")
+        if failure.fallback and model + 1 < len(chain) and (following := chain[model + 1]):
+            job.record("fallback", f"{failure.cause}; used {following.use} instead")
             model, retried = model + 1, ""
             continue
         answer = _last_resort(job, failure, on_failure, history)
@@ -87,7 +87,8 @@ async def _attempts(run: Run, task: Task, work: Work, on_failure: str, newer: di
             return failure.partial, attempt
         job.record("retry", f"{answer.by} chose to {answer.choice}")
         model, retried = 0, failure.code
-        amendments += (answer.value,) if answer.choice == "amend" else ()
+        if answer.choice == "amend":
+            amendments += (answer.value,)
     raise AssertionError
 
 
@@ -108,10 +109,10 @@ def _last_resort(job: Job, failure: Failure, on_failure: str, history: list[str]
     if on_failure == "fail":
         raise failure
     text = f"'{job.task.id}' ({job.task.card.to}) failed: {failure.cause}"
-    choices = ("retry", *(["amend"] if job.attempt.role else []), "skip", "abort")
-    if history[1:]:
+    choices: tuple[str, ...] = ("retry", "amend", "skip", "abort") if job.attempt.role else ("retry", "skip", "abort")
+    if len(history) > 1:
         text += "\nAttempts so far:\n" + "\n".join(history[-5:])
     if failure.partial is not None:
         text += f"\nIts last output:\n{pretty(failure.partial)}"
-        choices = (*choices, "accept")
+        choices += ("accept",)
     return job.ask("failure", text, choices, takes={"amend": WORDS}, needs_value=("amend",))

@@ -101,10 +101,9 @@ async def send(
 
 
 def _outcome(job: Job, intent: ev.CallStarted, work: asyncio.Task[Outcome], waited: float | None) -> ev.CallEnded:
+    error: BaseException | None
     if waited is not None or work.cancelled():
-        error: BaseException | None = CallError(
-            "timeout", f"no reply within {waited or 0:.3g}s", transient=True, unknown=True
-        )
+        error = CallError("timeout", f"no reply within {waited or 0:.3g}s", transient=True, unknown=True)
     elif (error := work.exception()) is None:
         result, usage = work.result()
         if isinstance(result, ev.Fault):

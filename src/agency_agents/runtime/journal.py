@@ -85,7 +85,7 @@ class Commits:
             for tail in self._store.append([journal.tail for journal in journals]):
                 errors[tail] = StoreError("taken", f"another process has taken run {tail.run}")
         except Exception as error:
-            if journals[1:] and not isinstance(error, StoreError):
+            if len(journals) > 1 and not isinstance(error, StoreError):
                 for journal in journals:  # one run's unwritable event must not end the others
                     self._append([journal])
                 return

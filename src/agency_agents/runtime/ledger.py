@@ -85,11 +85,12 @@ def tokens_left(job: Job, about_to_use: int = 0) -> int | None:
     if not caps:
         return None
     (cap, key), used = min(caps), job.attempt.usage.tokens
-    if used + about_to_use + bool(about_to_use) > cap:
+    left = cap - used - about_to_use
+    if left < 0 or (left == 0 and about_to_use):  # a prompt needs room for a reply
         needs = f", and its next prompt needs about {about_to_use:,}" if about_to_use else ""
         cause = f"it used {used:,} of {cap:,} tokens{needs}; raise {key} at {role.at.of(key)}"
         raise Failure("token-limit", cause, fallback=True)
-    return cap - used - about_to_use
+    return left
 
 
 def seconds_left(job: Job) -> float:

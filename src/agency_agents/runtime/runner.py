@@ -110,8 +110,9 @@ class Runner:
             return await self.resume(earlier, budget=budget, pool=pool)
         agency = agency if isinstance(agency, Agency) else await self.load(agency, twin=twin)
         pauses = tuple(pause_before)
-        for step in set(pauses) - agency.flow.keys():
-            raise UsageError("unknown-step", f"there is no step '{step}'", suggest(step, agency.flow, "steps"))
+        for step in pauses:
+            if step not in agency.flow:
+                raise UsageError("unknown-step", f"there is no step '{step}'", suggest(step, agency.flow, "steps"))
         given, today = ev.Payload(prepare_input(agency, input)), datetime.date.today().isoformat()
         start = ev.RunStarted(ev.Payload(agency), given, today, shadow=shadow, pause_before=pauses)
         start.twin = seed if twin else None

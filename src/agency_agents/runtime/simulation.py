@@ -22,6 +22,7 @@ from agency_agents.views.result import Result
 
 _AGREES = {"approval": "approve", "grant": "approve", "review": "accept"}
 _LISTED = 20
+_PERCENTILES = {"p50": 0.5, "p95": 0.95, "p99": 0.99, "max": 1}
 
 
 @dataclass
@@ -91,11 +92,12 @@ async def simulate(
     report.seconds, report.cpu_seconds = time.perf_counter() - began, time.process_time() - cpu
     report.runs_per_second = len(seeds) / report.seconds
     finished.sort()
-    for name, share in {"p50": 0.5, "p95": 0.95, "p99": 0.99, "max": 1}.items() if finished else ():
-        report.latency_seconds[name] = finished[round(share * (len(finished) - 1))][0]
+    if finished:
+        last = len(finished) - 1
+        report.latency_seconds = {name: finished[round(share * last)][0] for name, share in _PERCENTILES.items()}
     outputs = Program(agency).outputs
     for _, seed, run in finished:
-        report.breaks(seed, invariants.broken(run, runner.store.events(run), outputs))
+        report.breaks(seed, invariants.broken(run, runner.store.events(run, defer=True), outputs))
     return report
 
 

@@ -8,7 +8,6 @@ import asyncio
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import lru_cache
-from itertools import takewhile
 from random import Random
 from typing import Any, get_args
 
@@ -16,7 +15,7 @@ from msgspec.structs import replace
 
 from agency_agents.core.messages import Reply, Request
 from agency_agents.core.reading import start_scope
-from agency_agents.core.state import Call, RunState, Task
+from agency_agents.core.state import Call, RunState
 from agency_agents.definition.agency import Defined, Tool
 from agency_agents.definition.expressions import evaluate, render
 from agency_agents.definition.twins import TWIN, FaultName, Rule, Rules, load_rules
@@ -88,7 +87,7 @@ class Twins:
             latency = rule.latency or latency
         if latency:
             await asyncio.sleep(latency)
-        kinds = self.faults.kinds if call.started.frame else set(self.faults.kinds) - {_LOOP}
+        kinds = self.faults.kinds if call.started.kind == "model" else set(self.faults.kinds) - {_LOOP}
         if random.random() < self.faults.rate and kinds:
             rule = Rule(fault=random.choice(sorted(kinds)))
         if rule.fault in _ERRORS:
@@ -101,21 +100,12 @@ class Twins:
 
     def _calls_before(self, call: Call) -> int:
         """To the same role or tool, by the same task and those that work on its behalf."""
+        callee, calls = self._callee(call), self.state.tasks[call.started.task].calls
+        return sum(1 for other in calls.values() if other.ended and self._callee(other) == callee)
 
-        def root(call: Call) -> Task:
-            task = self.state.tasks[call.started.task]
-            while task.card.parent:
-                task = self.state.tasks[task.card.parent]
-            return task
-
-        def callee(call: Call) -> str:
-            started = call.started
-            return self.state.tasks[started.task].card.to if started.frame else started.target
-
-        task = root(call)
-        calls = reversed(self.state.calls.values())
-        recent = takewhile(lambda other: other.started.at >= task.card.at, calls)
-        return sum(bool(c.ended) and callee(c) == callee(call) and root(c) is task for c in recent)
+    def _callee(self, call: Call) -> str:
+        started = call.started
+        return self.state.tasks[started.task].card.to if started.kind == "model" else started.target
 
 
 class TwinModel(Model):

@@ -31,11 +31,27 @@ def encode(events: Sequence[AnyEvent], payloads: dict[bytes, bytes]) -> bytes:
     return msgspec.json.encode(events, enc_hook=payload)
 
 
-def decode(entries: Sequence[bytes], fetch: Callable[[bytes], bytes]) -> list[AnyEvent]:
+class _Deferred(Payload):
+    """Read when its value is first wanted."""
+
+    __slots__ = ("_read",)
+
+    def __init__(self, read: Callable[[], Any]) -> None:
+        self._read = read
+
+    def __getattr__(self, _: str) -> Any:
+        self.value = self._read()
+        return self.value
+
+
+def decode(entries: Sequence[bytes], fetch: Callable[[bytes], bytes], defer: bool = False) -> list[AnyEvent]:
+    def read(hash: str) -> Any:
+        return msgspec.json.decode(fetch(b64decode(hash)))
+
     def payload(_: type, stored: Any) -> Payload:
         if isinstance(stored, list):
             return Payload(stored[0])
-        return Payload(msgspec.json.decode(fetch(b64decode(stored))))
+        return _Deferred(lambda: read(stored)) if defer else Payload(read(stored))
 
     decoder = msgspec.json.Decoder(list[AnyEvent], dec_hook=payload)
     return [event for entry in entries for event in decoder.decode(entry)]

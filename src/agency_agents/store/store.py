@@ -53,18 +53,20 @@ class Store:
     def append(self, tails: Sequence[Tail]) -> list[Tail]:
         """Write every tail's events in one commit. Returns the tails that have lost their run."""
         payloads: dict[bytes, bytes] = {}
-        rows, owner = {}, self.db.owner
+        entries: dict[Tail, tuple[bytes, bytes]] = {}
+        owner = self.db.owner
         with self.db.transaction():
             for tail in tails:
                 if self._advance(tail, owner):
                     data = codec.encode(tail.events, payloads)
-                    rows[tail] = (tail.run, tail.seq + 1, data, codec.chain(tail.hash, data))
+                    entries[tail] = (data, codec.chain(tail.hash, data))
                     self._index(tail)
-            self.db.change_many("INSERT INTO entries VALUES (?, ?, ?, ?)", [*rows.values()])
+            rows = [(tail.run, tail.seq + 1, data, hash) for tail, (data, hash) in entries.items()]
+            self.db.change_many("INSERT INTO entries VALUES (?, ?, ?, ?)", rows)
             self.db.change_many("INSERT INTO payloads VALUES (?, ?) ON CONFLICT DO NOTHING", [*payloads.items()])
-        for tail, (_, tail.seq, _, tail.hash) in rows.items():
-            tail.events, tail.signals = [], []
-        return [tail for tail in tails if tail not in rows]
+        for tail, (_, hash) in entries.items():
+            tail.seq, tail.hash, tail.events, tail.signals = tail.seq + 1, hash, [], []
+        return [tail for tail in tails if tail not in entries]
 
     def _advance(self, tail: Tail, owner: str) -> bool:
         if tail.seq:
@@ -122,18 +124,19 @@ class Store:
         cause = f"there is no run '{run}' in {self.folder}"
         raise UsageError("unknown-run", cause, "list them with `agency runs`, or set AGENCY_STORE")
 
-    def events(self, run: str) -> list[ev.AnyEvent]:
+    def events(self, run: str, defer: bool = False) -> list[ev.AnyEvent]:
+        """With `defer`, a large payload is read only if it is used, so the store must stay open."""
         self._row("id", run)
         rows = self.db.query("SELECT events FROM entries WHERE run = ? ORDER BY seq", run)
         try:
-            return codec.decode([data for (data,) in rows], self._payload)
+            return codec.decode([data for (data,) in rows], self._payload, defer)
         except msgspec.DecodeError as error:
             cause = f"the journal of {run} cannot be read: {error}"
             raise StoreError("damaged-store", cause, "restore a backup") from None
 
     def _payload(self, hash: bytes) -> bytes:
-        for (value,) in self.db.query("SELECT value FROM payloads WHERE hash = ?", hash):
-            return bytes(value)
+        if rows := self.db.query("SELECT value FROM payloads WHERE hash = ?", hash):
+            return bytes(rows[0][0])
         raise StoreError("damaged-store", f"a payload is missing from {self.folder}", "restore a backup")
 
     def state(self, run: str) -> RunState:
@@ -151,8 +154,8 @@ class Store:
         return [msgspec.json.decode(data, type=ev.Question) for (data,) in rows]
 
     def question(self, id: str) -> ev.Question:
-        for (data,) in self.db.query("SELECT question FROM questions WHERE id = ?", id):
-            return msgspec.json.decode(data, type=ev.Question)
+        if rows := self.db.query("SELECT question FROM questions WHERE id = ?", id):
+            return msgspec.json.decode(rows[0][0], type=ev.Question)
         raise _not_open(id)
 
     def send(self, run: str, signal: ev.Signal) -> None:
