@@ -113,7 +113,7 @@ def test_prose_beside_tools_is_followed_by_a_bound_request(team):
     ],
 )
 def test_a_model_without_tools_has_them_emulated(team, provider, says, status, words):
-    call = json.dumps({"_tool": "look", "arguments": {"word": "tides"}})
+    call = json.dumps({"tool": "look", "arguments": {"word": "tides"}})
     with stand_in(error(status, words), says(call), says(DONE)) as server:
         agency = writer(team, f"{provider}:m", server.url, "tools: [look]", tools=LOOK)
         result = agency.run("tides")

@@ -5,10 +5,17 @@ from msgspec.structs import replace
 
 from agency_agents.core.contracts import closed
 from agency_agents.core.messages import Message, Reply, Request, ToolCall
+from agency_agents.definition.schemas import EVIDENCE
 from agency_agents.models.sketch import sketch
 from agency_agents.values import dumps
 
-TOOL, ARGUMENTS = "_tool", "arguments"
+TOOL, ARGUMENTS = "tool", "arguments"
+
+
+def leads_with_tools(request: Request) -> bool:
+    """A small model writes the first form at the end of its prompt. That is a call, until it has something to go on."""
+    has_result = any(message.role == "tool" for message in request.messages)
+    return bool(request.frame.tools) and not has_result and EVIDENCE not in dumps(request.frame.schema)
 
 
 def without_tools(request: Request) -> Request:
@@ -26,6 +33,10 @@ def without_tools(request: Request) -> Request:
         messages.append(message)
     if not frame.tools:
         return replace(request, messages=tuple(messages))
+    if leads_with_tools(request):
+        names = " | ".join(dumps(tool.name) for tool in frame.tools)
+        call = f'{{"{TOOL}": {names}, "{ARGUMENTS}": {{...}}}}'
+        messages[-1] = Message("user", f"{messages[-1].text}\nIf a tool is needed, reply as: {call}")
     forms = [closed({TOOL: {"const": tool.name}, ARGUMENTS: tool.schema}) for tool in frame.tools]
     listed = "\n".join(f"{tool.description}\n{sketch(form)}" for tool, form in zip(frame.tools, forms, strict=True))
     own = [] if frame.schema is None else frame.schema.get("anyOf", [frame.schema])
@@ -39,7 +50,7 @@ def with_calls(reply: Reply, request: Request) -> Reply:
         value = msgspec.json.decode(reply.text)
     except msgspec.DecodeError:
         return reply
-    if not isinstance(value, dict) or TOOL not in value:
+    if not isinstance(value, dict) or TOOL not in value or not value.keys() <= {TOOL, ARGUMENTS}:
         return reply
     call = ToolCall(f"call_{len(request.messages)}", str(value[TOOL]), dumps(value.get(ARGUMENTS, {})))
     return replace(reply, text="", calls=(call,))

@@ -11,11 +11,10 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from agency_agents.core.contracts import STATUS
 from agency_agents.core.messages import Frame, Offer, Reply, Request, ToolCall
 from agency_agents.models import emulation
 from agency_agents.models.profiles import Mode, Profile
-from agency_agents.models.sketch import sketch
+from agency_agents.models.sketch import sketch, work_sketch
 from agency_agents.models.subset import Inexpressible, for_grammar, parameters, subset
 from agency_agents.values import Schema, digest, dumps
 
@@ -86,7 +85,7 @@ def plan_for(request: Request, profile: Profile, rejected: tuple[Mode, ...] = ()
         arguments = parameters(frame.schema, profile.keywords)
         tools.append(Offer(DELIVER, "Give your result. This ends your work.", arguments))
     elif own and not profile.sees_schema and (mode == "schema" or profile.choices):
-        system += f"\n\nReply in JSON, as: {_sketch(own)}"
+        system += f"\n\nReply in JSON, as: {work_sketch(own) or sketch(own)}"
     elif own and mode != "schema":
         system += f"\n\nYour result is one JSON object with this schema: {dumps(subset(own, ()))}"
     return Plan(
@@ -100,12 +99,6 @@ def plan_for(request: Request, profile: Profile, rejected: tuple[Mode, ...] = ()
         strict,
         frame.temperature if profile.temperature else None,
     )
-
-
-def _sketch(schema: Schema) -> str:
-    """Without the forms for giving up and asking, which a small model would copy."""
-    forms = [form for form in schema.get("anyOf", ()) if STATUS not in form.get("properties", ())]
-    return sketch({"anyOf": forms} if forms else schema)
 
 
 def _offer(tool: Offer, profile: Profile) -> Offer:

@@ -9,7 +9,6 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from agency_agents.core.contracts import STATUS
 from agency_agents.core.messages import Reply, Request
 from agency_agents.core.usage import Usage
 from agency_agents.definition.agency import ModelSpec, Price
@@ -17,7 +16,7 @@ from agency_agents.errors import CallError, SetupError
 from agency_agents.models import emulation, weights
 from agency_agents.models.base import FREE, Model
 from agency_agents.models.grammar import grammar
-from agency_agents.models.sketch import sketch
+from agency_agents.models.sketch import work_sketch
 from agency_agents.threads import in_thread
 
 _PROMPT_CACHE_MIB = 2048
@@ -25,7 +24,6 @@ _PROMPT_CACHE_MIB = 2048
 
 class LocalModel(Model):
     takes_choices = True
-    one_stage_tools = 8
     slots = 1
     timeout = 900
     window = 8192
@@ -111,13 +109,13 @@ class LocalModel(Model):
 
 
 def _body(request: Request) -> dict[str, Any]:
-    own, request = request.frame.schema, emulation.without_tools(request)
+    work = work_sketch(request.frame.schema or {})
+    hint = f"\n{'Otherwise reply' if emulation.leads_with_tools(request) else 'Reply'} as: {work}" if work else ""
+    request = emulation.without_tools(request)
     frame = request.frame
     messages = [("system", frame.system), *((m.role, m.text) for m in request.messages)]
     # The decoder does not show the model its schema. This goes last, to keep the prefix cached.
-    forms = [f for f in (own or {}).get("anyOf", ()) if STATUS not in f.get("properties", ())]
-    if forms:
-        messages[-1] = ("user", f"{messages[-1][1]}\nReply as: {sketch({'anyOf': forms})}")
+    messages[-1] = ("user", messages[-1][1] + hint)
     return {
         # llama.cpp would read <|im_end|> in a document as the end of the message.
         "messages": [{"role": r, "content": text.replace("<|", "< |")} for r, text in messages],

@@ -2,10 +2,17 @@
 
 from typing import Any
 
+from agency_agents.core.contracts import STATUS
 from agency_agents.definition.schemas import EVIDENCE
-from agency_agents.values import dumps, shorten
+from agency_agents.values import Schema, dumps, shorten
 
 _MAX_CHOICES = 12
+
+
+def work_sketch(schema: Schema) -> str:
+    """Of a reply's forms, not those for giving up and asking, which a small model would copy."""
+    forms = [form for form in schema.get("anyOf", ()) if STATUS not in form.get("properties", ())]
+    return sketch({"anyOf": forms}) if forms else ""
 
 
 def sketch(schema: Any) -> str:

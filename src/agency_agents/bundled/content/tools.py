@@ -51,6 +51,19 @@ def convert(text: str, to: Literal["html", "plain"]) -> str:
     return "\n".join(f"<p>{html.escape(part.strip())}</p>" for part in plain.split("\n\n"))
 
 
+def keeps_to_the_request(brief: dict[str, Any], reads: dict[str, Any]) -> str | None:
+    """A model that cannot read the request's language invents another subject."""
+    asked = _words(reads["input.request"])
+    if asked and not asked & _words(" ".join([brief["theme"], *brief["gaps"]])):
+        return f"theme: it must use the words of the request: {reads['input.request'][:200]}"
+    return None
+
+
+def _words(text: str) -> set[str]:
+    """The starts of longer words, and every pair of Chinese characters."""
+    return {a or b for a, b in re.findall(r"\b([^\W\u4e00-\u9fff]{3})|(?=([\u4e00-\u9fff]{2}))", text.lower())}
+
+
 def ends_in_full_sentences(draft: dict[str, Any]) -> list[str]:
     """A decoder that reaches a field's length limit stops in mid-sentence."""
     return [
