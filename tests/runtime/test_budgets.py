@@ -175,6 +175,18 @@ def test_a_retry_after_from_one_model_does_not_hold_up_its_fallback(team):
         assert agency.run(budget={"time": 10}).output == {"text": "Done."}
 
 
+def test_retries_of_a_model_that_hangs_leave_time_for_its_fallback(team):
+    async def serve(request):
+        if (await request.json())["model"] == "hung":
+            await asyncio.sleep(30)
+        return web.json_response({"choices": [{"message": {"content": "Done."}, "finish_reason": "stop"}]})
+
+    with serving(serve) as url:
+        chain = ", ".join(f"{{use: 'openai:{name}', base_url: '{url}', timeout: 0.5}}" for name in ("hung", "well"))
+        result = team(f"models: {{default: [{chain}]}}\n{ONE}", clerk="Write.").run(budget={"time": 3})
+    assert result.output == {"text": "Done."}
+
+
 FLAKY = """
 @tool(effect="read", fallback="mirror")
 def main() -> str:

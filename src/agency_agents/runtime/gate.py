@@ -60,6 +60,16 @@ async def with_retries(job: Job, hash: str, retries: int, send: Callable[[Job], 
         delay = max(job.run.backoff * 2 ** (n - 1) * jitter, fault.retry_after)
         attempt.seconds += delay
         ledger.seconds_left(job)
+        if _no_time_for(nth_try(job, n + 1), delay + sum(call.seconds for call in tries)):
+            return tries
+
+
+def _no_time_for(retry: Job, seconds_taken: float) -> bool:
+    """Retries must leave the run time for a fallback: six timeouts could take all of it."""
+    state = retry.run.state
+    if retry.key not in state.calls and seconds_taken > state.budget.time - state.worked:
+        retry.record("no-retry", "the call has taken longer than the run has left")
+    return retry.recall("no-retry") is not None
 
 
 def heed_retry_after(limiter: Limiter, call: Call) -> Call:
