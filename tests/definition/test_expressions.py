@@ -17,6 +17,8 @@ SCOPE = {
     ("expression", "value"),
     [
         ("a.items[1]", 2),
+        ("a.items[1:]", [2]),
+        ("a.raw[: a.items[1]] ~ a['tags'][0][::-1]", "{{x"),
         ("a.items | length", 2),
         ("a.items | sum", 3),
         ("a.tags == ['x'] and a.empty == []", True),

@@ -16,6 +16,7 @@ STRING = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
 DOTTED = r"(?<![\w.\]])[^\W\d]\w*(?:\.\w+|\[\d+\])*"
 _LONE = re.compile(r"\{\{-?((?:(?!\{\{|\}\}).)*?)-?\}\}", re.DOTALL)
 _TAG = re.compile(r"\{[{%]((?:(?!\{[{%]).)*?)[}%]\}", re.DOTALL)
+_SLICE = re.compile(r"""\[((?:[^][{}'"]|\[[^][:]*\])*)\]""")
 _BUILT_IN = {"true", "false", "none", "True", "False", "None", "null", "range", "dict"}
 KEYWORDS = _BUILT_IN | {"and", "or", "not", "in", "is", "if", "else", "self"}
 _HABITS = {
@@ -99,7 +100,7 @@ def _paths(template: str, code: str) -> tuple[str, ...]:
 
     code = re.sub(STRING, "''", re.sub(r"""(?<=[\w\]])\[['"](\w+)['"]\]""", r".\1", code))
     try:
-        roots = _environment().undeclared_variables_in_str(template) - _BUILT_IN
+        roots = _environment().undeclared_variables_in_str(_SLICE.sub(_as_subscript, template)) - _BUILT_IN
     except TemplateError as error:
         if habit := _HABIT.search(code):
             cause, fix = f"'{habit[0]}' is not used here", f"write {_HABITS[habit[0]]} instead"
@@ -114,6 +115,12 @@ def _paths(template: str, code: str) -> tuple[str, ...]:
         for path, call in re.findall(rf"({DOTTED})(\s*\()?", code)
     )
     return tuple(dict.fromkeys(path for path in found if path and split_path(path)[0] in roots))
+
+
+def _as_subscript(found: re.Match[str]) -> str:
+    """MiniJinja leaves what is sliced out of its list of variables."""
+    bounds = [bound for bound in found[1].split(":") if bound.strip()]
+    return f"[[{', '.join(bounds)}]]" if ":" in found[1] else found[0]
 
 
 def _check_calls(code: str, undeclared: set[str]) -> None:

@@ -42,6 +42,7 @@ flow:
     tool: library
     each: brief.gaps
     with: {query: "{{ item }} {{ brief.theme }}"}
+    on_failure: skip  # the researcher can search too
 
   facts:
     role: researcher
