@@ -7,6 +7,7 @@ import sqlite3
 from contextlib import closing
 from pathlib import Path
 
+import pytest
 from aiohttp import web
 from support import cli, serving
 
@@ -96,16 +97,26 @@ def test_each_role_holds_only_its_own_tools_and_sees_only_what_it_reads():
     assert "1,200" not in model.prompts("writer")[0]
 
 
-def test_a_section_that_stops_short_is_corrected_alone():
-    def cut_short(request):
+@pytest.mark.parametrize(
+    "faulty", [WORDS[:-3], "It costs more than it did before, and " * 3 + "so on."], ids=["cut short", "repeated"]
+)
+def test_a_faulty_section_is_corrected_alone(faulty):
+    def slips(request):
         if "Revise your work" in request.messages[0].text:
             return {"sections.1.text": WORDS.replace("This", "Money")}
         reply = writer(request)
-        return reply | {"text": WORDS[:-3]} if reply.get("heading") == "Costs" else reply
+        return reply | {"text": faulty} if reply.get("heading") == "Costs" else reply
 
-    sections = run(script(writer=cut_short)).output["article"]["sections"]
+    sections = run(script(writer=slips)).output["article"]["sections"]
 
     assert [section["text"][:4] for section in sections] == ["This", "Mone", "This", "This"]
+
+
+def test_a_brief_on_another_subject_goes_back_to_the_strategist():
+    result = run(model := script(strategist=[BRIEF | {"theme": "Graphene"}, BRIEF]))
+
+    assert result.status == "succeeded"
+    assert "it must use the words of the request" in model.prompts("strategist")[1]
 
 
 def test_a_gap_with_no_facts_is_left_out_and_named():

@@ -57,7 +57,7 @@ async def vet(job: Job, output: Any) -> tuple[Any, list[str]]:
 
 def _has_called(job: Job, tool: str) -> bool:
     """Recorded, since on a second pass the journal also holds the calls that came later."""
-    calls = (call for call in job.run.state.calls.values() if call.started.task == job.task.id)
+    calls = (call for call in job.task.calls.values() if call.started.task == job.task.id)
     succeeded = any(call.started.target == tool and call.ended and not call.fault for call in calls)
     return bool(job.record("succeeded", data=succeeded).data)
 

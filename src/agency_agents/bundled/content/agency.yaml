@@ -36,12 +36,12 @@ flow:
 
   brief:
     role: strategist
-    reads: [input.request, background]
+    reads: [background, input.request]
 
   leads:
     tool: library
     each: brief.gaps
-    with: {query: "{{ item }} {{ brief.theme }}"}
+    with: {query: "{{ item }}"}
     on_failure: skip  # the researcher can search too
 
   facts:

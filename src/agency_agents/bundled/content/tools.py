@@ -64,10 +64,15 @@ def _words(text: str) -> set[str]:
     return {a or b for a, b in re.findall(r"\b([^\W\u4e00-\u9fff]{3})|(?=([\u4e00-\u9fff]{2}))", text.lower())}
 
 
-def ends_in_full_sentences(draft: dict[str, Any]) -> list[str]:
-    """A decoder that reaches a field's length limit stops in mid-sentence."""
+def reads_as_prose(draft: dict[str, Any]) -> list[str]:
+    """A small model can go round in circles, or be cut off at a field's length limit."""
+    faults = {
+        r"(.{25,80}?)\1\1": "it repeats itself; say it once",
+        r"[\w,，、:：;；-]\s*$": "it stops in mid-sentence; write less, and end with a full stop",
+    }
     return [
-        f"sections.{n}.text: it stops in mid-sentence; write less, and end with a full stop"
+        f"sections.{n}.text: {fault}"
         for n, section in enumerate(draft["sections"])
-        if re.search(r"[\w,，、:：;；-]\s*$", section["text"])
+        for pattern, fault in faults.items()
+        if re.search(pattern, section["text"])
     ]
