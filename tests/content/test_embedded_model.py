@@ -1,9 +1,10 @@
-"""A real small model, in this process. SmolLM2-360M is downloaded and converted on first use."""
+"""Real small models, in the run's own process. Each is downloaded and converted on first use."""
 
 import pytest
 from support import cli
 
-MODEL = "local:HuggingFaceTB/SmolLM2-360M-Instruct"
+MODEL = "local:HuggingFaceTB/SmolLM2-1.7B-Instruct"
+TINY = "local:HuggingFaceTB/SmolLM2-360M-Instruct"
 NOTES = "The harbour library stays open until 10 at night. Weekly visits to the library rose by 38% after the change."
 
 
@@ -71,7 +72,7 @@ def test_the_decoder_holds_a_contract_against_the_prompt(team):
         """,
     )
 
-    result = cli("run", agency.folder, "--model", MODEL, "--json", timeout=600).json
+    result = cli("run", agency.folder, "--model", TINY, "--json", timeout=600).json
 
     assert (result["status"], result["usage"]["model_calls"]) == ("succeeded", 1)
 
