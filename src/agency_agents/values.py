@@ -3,6 +3,7 @@
 import hashlib
 import re
 from collections.abc import Iterator
+from functools import lru_cache
 from typing import Any
 
 import msgspec
@@ -37,6 +38,7 @@ def digest(value: Any, length: int = 16) -> str:
     return hashlib.sha256(msgspec.json.encode(value, order="sorted")).hexdigest()[:length]
 
 
+@lru_cache(maxsize=4096)
 def split_path(path: str) -> Steps:
     """`a.b[0].c` and `a.b.0.c` both give ("a", "b", 0, "c")."""
     return tuple(int(s) if s.isdecimal() else s for s in re.findall(r"[^.\[\]]+", path))

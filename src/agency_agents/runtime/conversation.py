@@ -53,6 +53,7 @@ class Conversation:
         self._broken, self._failed_checks = False, assignment.failed_checks
         self._turns_left = role.limits.turns
         self._delivered: Any = None
+        self._choices: dict[int, Schema | None] = {}
 
     def _opening(self) -> str:
         attempt, assignment = self._job.attempt, self._assignment
@@ -143,10 +144,14 @@ class Conversation:
         return any(self._job.run.agency.tools[name].cite for name in self._role.reachable_tools)
 
     def _narrowed(self) -> Schema | None:
-        sources, assignment = list(self._job.attempt.sources.values()), self._assignment
-        visible = "\n".join((all_text(assignment.shown), *self._belt.results))
-        quotes = [q for q in quotable(sources, visible) if not any(q[0] in used for used in assignment.used_quotes)]
-        return Choices(quotes, sources, self._job.run.input_text).narrow(assignment.contract)
+        """The contract with this task's real choices in it. Only a tool's result changes them."""
+        assignment, results = self._assignment, self._belt.results
+        if len(results) not in self._choices:
+            sources = list(self._job.attempt.sources.values())
+            found = quotable(sources, "\n".join((all_text(assignment.shown), *results)))
+            quotes = [q for q in found if not any(q[0] in used for used in assignment.used_quotes)]
+            self._choices[len(results)] = Choices(quotes, sources, self._job.run.input_text).narrow(assignment.contract)
+        return self._choices[len(results)]
 
     def _seen(self) -> str:
         return "\n".join((self._role.instructions, *(m.text for m in self._messages if m.role != "assistant")))
