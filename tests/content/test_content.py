@@ -119,6 +119,14 @@ def test_a_brief_on_another_subject_goes_back_to_the_strategist():
     assert "it must use the words of the request" in model.prompts("strategist")[1]
 
 
+def test_similar_gaps_are_given_different_passages():
+    run(model := script(strategist=[BRIEF | {"gaps": ["smart home wiring"] * 4}], researcher=lambda _: {"facts": []}))
+
+    items = [json.loads(re.search("<item>(.*)</item>", prompt)[1]) for prompt in model.prompts("researcher")]
+    passages = [passage["text"] for item in items for passage in item["passages"]]
+    assert len(set(passages)) == len(passages) >= 2
+
+
 def test_a_gap_with_no_facts_is_left_out_and_named():
     def finds_less(request):
         empty = len(request.messages) > 1 and gap_of(request) == "privacy worry"

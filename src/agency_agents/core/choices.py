@@ -79,7 +79,7 @@ class Choices:
         return self._narrow(_root(contract), self._quotes, [])
 
     def _narrow(self, node: _Node, quotes: list[Quote], beside: list[Quote]) -> Schema | None:
-        """`beside` are the quotes whose figures prose may use here."""
+        """`beside` are the quotes whose sources' figures prose may use here."""
         if node.fields:
             return self._object(node, quotes, beside)
         if node.forms:
@@ -91,7 +91,9 @@ class Choices:
             values = self._evidence(node.mark, quotes, whole=bool(beside))
             return node.schema | {"enum": list(dict.fromkeys(values))} if values else None
         if node.prose:
-            quoted = (figure for sentence, _ in beside for figure in _written_figures(sentence))
+            # As many as the evidence rules allow: denied the right figure, a model writes a wrong one.
+            cited = {source.id for _, source in beside}
+            quoted = (f for sentence, source in self._quotes if source.id in cited for f in _written_figures(sentence))
             return node.schema | {FIGURES: list(dict.fromkeys((*quoted, *self._from_input)))}
         return node.schema
 

@@ -10,7 +10,7 @@ input:
 #   small: openai:gpt-4.1-mini
 
 tools:
-  library: {use: knowledge.search, path: "{{ input.docs }}", limit: 3, cutoff: 0.5, passage_bytes: 450}
+  library: {use: knowledge.search, path: "{{ input.docs }}", limit: 4, cutoff: 0.35, passage_bytes: 450}
   past_articles:
     use: knowledge.search
     description: Search our earlier articles.
@@ -38,17 +38,21 @@ flow:
     role: strategist
     reads: [background, input.request]
 
-  leads:
+  hits:
     tool: library
     each: brief.gaps
     with: {query: "{{ item }}"}
     on_failure: skip  # the researcher can search too
 
+  leads:
+    tool: share_out
+    with: {gaps: "{{ brief.gaps }}", hits: "{{ hits }}"}
+
   facts:
     role: researcher
-    each: brief.gaps | zip(leads)
+    each: leads
     reads: [brief.theme]
-    goal: "Find facts that answer: {{ item[0] }}"
+    goal: "Find facts that answer: {{ item.gap }}"
 
   draft:
     role: writer

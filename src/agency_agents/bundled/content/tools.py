@@ -9,6 +9,7 @@ from agency_agents import tool
 # These only look things up or reshape text, so nothing that they return is evidence.
 helper = tool(effect="read", trusted=True, cite=False, grounded=False)
 
+PASSAGES_PER_GAP = 2
 TAGS = ["trend", "guide", "comparison", "budget", "safety", "energy", "family", "history"]
 TEMPLATES = {
     "trend": "What is changing; the evidence; what it costs; what to do now.",
@@ -49,6 +50,18 @@ def convert(text: str, to: Literal["html", "plain"]) -> str:
     if to == "plain":
         return plain
     return "\n".join(f"<p>{html.escape(part.strip())}</p>" for part in plain.split("\n\n"))
+
+
+@helper
+def share_out(gaps: list[str], hits: list[list[dict[str, str]] | None]) -> list[dict[str, Any]]:
+    """Let the gaps take turns at their best passages, or similar gaps would all be answered from the same one."""
+    leads: list[dict[str, Any]] = [{"gap": gap, "passages": []} for gap in gaps]
+    taken = []
+    for lead, found in [*zip(leads, hits, strict=True)] * PASSAGES_PER_GAP:
+        if best := next((hit for hit in found or () if hit not in taken), None):
+            lead["passages"].append(best)
+            taken.append(best)
+    return leads
 
 
 def keeps_to_the_request(brief: dict[str, Any], reads: dict[str, Any]) -> str | None:
