@@ -21,13 +21,16 @@ class Terminal:
     def __init__(self, fd, process):
         self.fd, self.process, self.unread = fd, process, b""
 
-    def expect(self, text):
-        deadline = time.monotonic() + 30
-        while text.encode() not in self.unread:
-            assert time.monotonic() < deadline, self.unread.decode()
+    def said(self, text, seconds):
+        deadline = time.monotonic() + seconds
+        while text.encode() not in self.unread and time.monotonic() < deadline:
             if select.select([self.fd], [], [], 0.05)[0]:
                 with suppress(OSError):
                     self.unread += os.read(self.fd, 65536)
+        return text.encode() in self.unread
+
+    def expect(self, text):
+        assert self.said(text, seconds=30), self.unread.decode()
         self.unread = self.unread.partition(text.encode())[2]
 
     def type(self, text):
@@ -39,6 +42,12 @@ class Terminal:
         while termios.tcgetattr(self.fd)[3] & termios.ICANON and self.process.poll() is None:
             time.sleep(0.01)
         self.type(key)
+
+    def interrupt(self):
+        """Python misses a Ctrl-C that comes between printing a prompt and starting to read, so press it again."""
+        self.type("\x03")
+        if not self.said("Interrupted", seconds=3):
+            self.type("\x03")
 
     def exit_code(self, last_words):
         self.expect(last_words)
@@ -115,8 +124,10 @@ def test_a_form_is_asked_field_by_field_and_ctrl_c_leaves_the_prompt(team):
         """
     )
     with terminal(agency) as screen:
-        for label, typed in (("item: ", "台灯\r"), ("count: ", "3\r"), ("Your answer: ", "\x03")):
+        for label, typed in (("item: ", "台灯\r"), ("count: ", "3\r")):
             screen.expect(label)
             screen.type(typed)
+        screen.expect("Your answer: ")
+        screen.interrupt()
         assert screen.exit_code("Interrupted") == 130
     assert last_run()["partial"] == {"order": {"item": "台灯", "count": 3}}

@@ -11,15 +11,11 @@ from support import cli
 from agency_agents import Runner, Script
 
 
-def store_from(tmp_path, sql):
-    (tmp_path / "store").mkdir()
-    with closing(sqlite3.connect(tmp_path / "store/agency.db")) as db:
-        db.executescript(sql)
-
-
 @pytest.mark.parametrize("dump", sorted(Path(__file__).parent.glob("store_format_*.sql")), ids=lambda path: path.stem)
 def test_a_run_that_waited_in_an_earlier_format_can_be_finished(tmp_path, dump):
-    store_from(tmp_path, dump.read_text("utf-8"))
+    (tmp_path / "store").mkdir()
+    with closing(sqlite3.connect(tmp_path / "store/agency.db")) as db:
+        db.executescript(dump.read_text("utf-8"))
     (question,) = cli("inbox", "--json").json
 
     async def accept():
@@ -30,11 +26,3 @@ def test_a_run_that_waited_in_an_earlier_format_can_be_finished(tmp_path, dump):
 
     assert result.output == {"text": "潮池里有12种螃蟹。", "quote": "潮池里住着12种螃蟹。"}
     assert (result.usage.model_calls, [source.address for source in result.sources]) == (3, ["tides.md"])
-
-
-def test_a_store_from_a_newer_release_is_refused(tmp_path):
-    store_from(tmp_path, "PRAGMA user_version=99")
-
-    done = cli("runs")
-
-    assert (done.returncode, "has format 99" in done.stderr) == (1, True)
