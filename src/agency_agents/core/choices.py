@@ -69,10 +69,14 @@ def _written_figures(text: str) -> tuple[str, ...]:
     return tuple(written for written, _ in figures(text))
 
 
+# Apart from sentences: an input is long, and seldom seen again after its run.
+_input_figures = lru_cache(maxsize=16)(_written_figures.__wrapped__)
+
+
 class Choices:
     def __init__(self, quotes: list[Quote], sources: list[Source], input_text: str) -> None:
         self._quotes, self._sources = quotes, sources
-        self._from_input = _written_figures(input_text[:_INPUT_CHARS])
+        self._from_input = _input_figures(input_text[:_INPUT_CHARS])
 
     def narrow(self, contract: Contract) -> Schema | None:
         """None where the contract needs evidence and there is none."""

@@ -10,6 +10,11 @@ FREE = Price(input=0, output=0)
 MAX_REPLY_BYTES = 10_000_000
 
 
+def inert(text: str) -> str:
+    """A model that we or the user host would read <|im_end|> in a document as the end of the message."""
+    return text.replace("<|", "< |")
+
+
 class Model(ABC):
     takes_choices = False
     """We control its decoder, so the run's real quotes and places go into the schema."""

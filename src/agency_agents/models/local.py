@@ -14,7 +14,7 @@ from agency_agents.core.usage import Usage
 from agency_agents.definition.agency import ModelSpec, Price
 from agency_agents.errors import CallError, SetupError
 from agency_agents.models import emulation, weights
-from agency_agents.models.base import FREE, Model
+from agency_agents.models.base import FREE, Model, inert
 from agency_agents.models.grammar import grammar
 from agency_agents.models.sketch import work_sketch
 from agency_agents.threads import in_thread
@@ -117,8 +117,7 @@ def _body(request: Request) -> dict[str, Any]:
     # The decoder does not show the model its schema. This goes last, to keep the prefix cached.
     messages[-1] = ("user", messages[-1][1] + hint)
     return {
-        # llama.cpp would read <|im_end|> in a document as the end of the message.
-        "messages": [{"role": r, "content": text.replace("<|", "< |")} for r, text in messages],
+        "messages": [{"role": r, "content": inert(text)} for r, text in messages],
         "grammar": grammar(frame.schema or {}),
         "max_tokens": request.max_output_tokens,
         "temperature": 0.2 if frame.temperature is None else frame.temperature,

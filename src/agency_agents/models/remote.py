@@ -15,7 +15,7 @@ from agency_agents.core.usage import Usage
 from agency_agents.definition.agency import ModelSpec, Price
 from agency_agents.errors import AgencyError, CallError, SetupError, UsageError
 from agency_agents.models import emulation, ladder
-from agency_agents.models.base import FREE, Model
+from agency_agents.models.base import FREE, Model, inert
 from agency_agents.models.faults import Rejection, excerpt
 from agency_agents.models.ladder import Plan
 from agency_agents.models.prices import list_price
@@ -144,9 +144,7 @@ class HttpModel(Remote):
 
             self._wire = Wire(self.endpoint, self.path, self.headers(self._key))
         if self._provider.prices is None:
-            # An own server would read <|im_end|> in a document as the end of the message.
-            inert = (replace(m, text=m.text.replace("<|", "< |")) for m in request.messages)
-            request = replace(request, messages=tuple(inert))
+            request = replace(request, messages=tuple(replace(m, text=inert(m.text)) for m in request.messages))
         data = await self._wire.ask(plan.profile.body | self.body(plan, request))
         try:
             reply = self.read(data, request)
