@@ -142,3 +142,12 @@ def test_a_chosen_tool_is_forced(team):
     second = server.bodies[1]
     assert (list(offered(second)), second["tool_choice"]) == (["look"], "required")
     assert "response_format" not in second
+
+
+@pytest.mark.parametrize("tools", ["[]", "[look]"])
+def test_a_deliverable_with_a_field_named_tool_is_no_call(team, tools):
+    with stand_in(chat('{"tool": "hammer"}')) as server:
+        model = {"use": "openai:m", "base_url": server.url, "profile": {"tools": False}}
+        agency = json.dumps({"models": {"default": model}, "flow": {"pick": {"role": "picker"}}})
+        picker = f"---\ntools: {tools}\noutput: {{tool: string}}\n---\nPick one."
+        assert team(agency, tools=LOOK, picker=picker).run().output == {"tool": "hammer"}

@@ -50,7 +50,7 @@ def with_calls(reply: Reply, request: Request) -> Reply:
         value = msgspec.json.decode(reply.text)
     except msgspec.DecodeError:
         return reply
-    if not isinstance(value, dict) or TOOL not in value or not value.keys() <= {TOOL, ARGUMENTS}:
+    if not (request.frame.tools and isinstance(value, dict) and value.keys() == {TOOL, ARGUMENTS}):
         return reply
-    call = ToolCall(f"call_{len(request.messages)}", str(value[TOOL]), dumps(value.get(ARGUMENTS, {})))
+    call = ToolCall(f"call_{len(request.messages)}", str(value[TOOL]), dumps(value[ARGUMENTS]))
     return replace(reply, text="", calls=(call,))
