@@ -9,7 +9,7 @@ import pytest
 from generated_flows import Flow, Trial
 
 from agency_agents.core.bounds import upper_bound
-from agency_agents.core.state import FINISHED
+from agency_agents.core.workbench import FINISHED
 from agency_agents.definition import schemas
 from agency_agents.definition.check_paths import task_schema
 from agency_agents.models.script import shown

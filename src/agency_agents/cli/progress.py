@@ -8,7 +8,8 @@ from typing import Any
 
 from agency_agents.cli.common import safe, say
 from agency_agents.core import events as ev
-from agency_agents.core.state import FINISHED, RunState, Task
+from agency_agents.core.state import RunState
+from agency_agents.core.workbench import FINISHED, Task
 from agency_agents.values import shorten
 from agency_agents.views.result import Spend, spend
 

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from agency_agents.core.usage import cost_limit
 from agency_agents.core.verdicts import MAX_CHANGES
 from agency_agents.definition import schemas, uses
-from agency_agents.definition.agency import MAX_EACH, Agency, Decider, Role, Step, Verify
+from agency_agents.definition.agency import MAX_EACH, Agency, Decider, ModelSpec, Role, Step, Verify
 from agency_agents.definition.check_paths import task_schema
 from agency_agents.values import PATH, split_path
 
@@ -39,11 +39,11 @@ def upper_bound(agency: Agency) -> dict[str, Any]:
     tool_calls = min(tool_calls, unprompted + model_calls * count.heaviest_reply)
     tokens = budget.tokens if model_calls else 0  # a prompt is as long as the input makes it
     cost: float | None = None
-    prices = [spec.price for role in count.roles.values() for spec in agency.chain(role)]
+    prices = [spec.price for _, chain in count.roles for spec in chain]
     if len(known := [price for price in prices if price]) == len(prices):
         reading = max((max(p.input, p.cached_input or 0, p.cache_write or 0) for p in known), default=0)
         writing = max((price.output for price in known), default=0)
-        written = model_calls * max((r.limits.output_tokens for r in count.roles.values()), default=0)
+        written = model_calls * max((r.limits.output_tokens for r, _ in count.roles), default=0)
         micro_usd = tokens * reading + min(written, tokens) * max(writing - reading, 0)
         cost = min(micro_usd / 1e6, cost_limit(budget))
     return {"model_calls": model_calls, "tool_calls": tool_calls, "tokens": tokens, "cost_usd": cost}
@@ -54,8 +54,8 @@ class _Count:
 
     def __init__(self, agency: Agency) -> None:
         self.agency = agency
-        self.roles: dict[str, Role] = {}
-        """Those that it came across."""
+        self.roles: list[tuple[Role, tuple[ModelSpec, ...]]] = []
+        """Those that it came across, with their models."""
         self._deciding: set[str] = set()
 
     def run(self, model_call: int, tool_call: int, calls_per_turn: int = MAX_CALLS_PER_TURN) -> int:
@@ -64,7 +64,8 @@ class _Count:
         flow = self.agency.flow
         graph = {name: uses.dependencies(self.agency, step).all for name, step in flow.items()}
         reopenable = {n for step in flow.values() if step.review for n in step.review.may_reopen}
-        self._grows, self._once = set(reopenable), dict[str, int]()
+        expiring = {name for name, step in flow.items() if step.ttl is not None}
+        self._grows, self._once = reopenable | expiring, dict[str, int]()
         self._widths: dict[str, int] = {}
         total = 0
         for name in TopologicalSorter(graph).static_order():
@@ -74,6 +75,8 @@ class _Count:
             if self._grows.intersection(graph[name]):
                 self._grows.add(name)
                 rounds = MAX_ROUNDS
+            if name in expiring:  # as often as its readers take longer than its ttl
+                rounds = _ENDLESS
             repeats = step.repeat.at_most if step.repeat else 1
             total += rounds * self._widths[name] * repeats * self._once[name]
         return total
@@ -97,6 +100,8 @@ class _Count:
         """One output, with its review, by every model in the role's chain."""
         review = step.review
         verdict = self._deciders(step, review.by) if review else 0
+        if uses.plans(self.agency, step) or step.panel or step.agency:
+            return self._flow_within(step) + verdict
         if not step.role:
             checked = self._verified(step, step.verify) if step.verify else 0
             return (self._tool(step, step.tool) if step.tool else 0) + checked + verdict
@@ -109,8 +114,23 @@ class _Count:
             total += review.revisions * (MAX_CHANGES * reopened + piece + verdict)
         return total * len(self.agency.chain(role))
 
+    def _flow_within(self, step: Step) -> int:
+        if step.agency:
+            inner = _Count(self.agency.agencies[step.agency])
+            total = inner.run(self._model_call, self._tool_call, self._calls_per_turn)
+            self.roles += inner.roles
+            self.heaviest_reply = max(self.heaviest_reply, inner.heaviest_reply)
+            return total
+        roles = uses.roles_of(self.agency, step)
+        total = sum(self._conversation(step, role) * len(self.agency.chain(role)) for role in roles)
+        if step.panel and not any(role.delegates for role in roles):
+            return total
+        tools = [self._tool(step, name) for name in uses.tools_of(self.agency, step)]
+        self.heaviest_reply = max(self.heaviest_reply, step.plan.tasks * max(tools, default=0))
+        return _ENDLESS if total else 0  # a plan's shape is not known, so the budget is its bound
+
     def _conversation(self, step: Step, role: Role) -> int:
-        self.roles[role.id] = role
+        self.roles.append((role, self.agency.chain(role)))
         turns, tools = role.limits.turns, role.reachable_tools
         choices = turns - 1 if tools and role.routing != "one-stage" else 0
         asked = (turns - 1 + choices) * self._calls_per_turn

@@ -8,11 +8,11 @@ from collections.abc import Iterable
 from functools import lru_cache
 from typing import Any
 
-from agency_agents.core.contracts import ASK, GIVE_UP, NOTE, STATUS, Contract, closed
+from agency_agents.core.contracts import ASK, GIVE_UP, NOTE, STATUS, Contract
 from agency_agents.core.evidence import is_prose, mark_of
 from agency_agents.core.figures import figures
 from agency_agents.core.sources import Source
-from agency_agents.definition.schemas import EVIDENCE, cites, types_of
+from agency_agents.definition.schemas import EVIDENCE, cites, closed, types_of
 from agency_agents.values import Schema
 
 FIGURES = "x-figures"

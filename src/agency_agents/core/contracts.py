@@ -11,6 +11,7 @@ from typing import Any
 import msgspec
 
 from agency_agents.definition import schemas
+from agency_agents.definition.schemas import closed
 from agency_agents.values import Schema
 
 STATUS, NOTE, VALUE = "_status", "_note", "value"
@@ -106,11 +107,6 @@ class Contract:
             return msgspec.json.decode(inner), ["removed a code fence"] if fenced else []
         except msgspec.DecodeError as error:
             raise Violation(f"it is not one JSON value ({error})" if text else "it is empty") from None
-
-
-def closed(properties: dict[str, Schema]) -> Schema:
-    """An object with exactly these fields."""
-    return {"type": "object", "properties": properties, "required": list(properties), "additionalProperties": False}
 
 
 def allows_null(schema: Schema) -> bool:

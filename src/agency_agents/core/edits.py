@@ -5,9 +5,9 @@ import dataclasses
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from agency_agents.core.contracts import GIVE_UP, Contract, Delivery, Violation, closed
+from agency_agents.core.contracts import GIVE_UP, Contract, Delivery, Violation
 from agency_agents.core.evidence import mark_of
-from agency_agents.definition.schemas import PathError, items_of, properties_of, schema_at
+from agency_agents.definition.schemas import PathError, closed, items_of, properties_of, schema_at
 from agency_agents.values import Schema, Steps, digest, join_path, lookup, split_path
 
 WHOLE = "all"

@@ -66,6 +66,10 @@ class RunStarted(Event):
     """The twins' seed, in a run on twins."""
     shadow: bool = False
     pause_before: tuple[str, ...] = ()
+    by: str = ""
+    """Who or what started it, where that is not the user of the machine."""
+    outside: bool = False
+    """Its input is outside text."""
 
 
 class RunMoved(Event):
@@ -79,6 +83,40 @@ class BudgetChanged(Event):
     budget: Budget
 
 
+class FlowStarted(Event):
+    """A flow within a task. Its id begins the ids of its own tasks."""
+
+    flow: str
+    task: str
+    kind: Literal["plan", "panel", "agency"]
+    steps: Payload | None
+    """None for an agency, whose steps are in the run's definition."""
+    given: Payload
+    """By name, the values that its steps can read."""
+    sources: tuple[str, ...] = ()
+    outside: bool = False
+
+
+class Recalled(Event):
+    """Project memory, as the run reads it from here on."""
+
+    versions: dict[str, int]
+    values: Payload
+    sources: Payload
+    outside: bool = False
+
+
+class Remembered(Event):
+    """It is saved in the commit that journals it."""
+
+    agency: str
+    key: str
+    step: str
+    value: Payload
+    sources: Payload
+    outside: bool = False
+
+
 class StepStarted(Event):
     """One round of a step. A task that is still valid from an earlier round is listed again."""
 
@@ -87,6 +125,7 @@ class StepStarted(Event):
     read: dict[str, int] = {}
     """The version of each artifact that it depends on."""
     each: bool = False
+    flow: str = ""
 
 
 class StepEnded(Event):
@@ -95,6 +134,7 @@ class StepEnded(Event):
     step: str
     added: str = ""
     """The task that a reviewer's reopening added to the last version."""
+    flow: str = ""
 
 
 class TaskCreated(Event):
@@ -105,6 +145,7 @@ class TaskCreated(Event):
     goal: str = ""
     acceptance: tuple[str, ...] = ()
     index: int | None = None
+    flow: str = ""
 
 
 class TaskMoved(Event):
@@ -121,6 +162,8 @@ class TaskMoved(Event):
     """Newer versions that it read after it began."""
     question: str = ""
     """What a blocked task waits for."""
+    also: tuple[str, ...] = ()
+    """Further questions, where it waits for several tasks of its own."""
 
 
 class CallStarted(Event):
@@ -183,7 +226,7 @@ class Decided(Event):
 
 AnyEvent = (
     RunStarted | RunMoved | BudgetChanged | StepStarted | StepEnded | TaskCreated | TaskMoved
-    | CallStarted | CallEnded | Asked | Answered | NoteAdded | Decided
+    | CallStarted | CallEnded | Asked | Answered | NoteAdded | Decided | FlowStarted | Recalled | Remembered
 )  # fmt: skip
 Signal = Answered | NoteAdded | RunMoved
 """What another process may ask a run's owner to journal."""

@@ -21,6 +21,20 @@ APPROVE = (
     "Decide on the proposal: APPROVED, REJECTED, or PENDING if you are unsure. "
     "Give your reason, and what it rests on as evidence_id."
 )
+PLAN = (
+    "Do not do the work yet: split it into tasks for your delegates, as few as will do. A simple goal is one task. "
+    "A task sees only its goal and its reads. Keep converting data and interpreting it in separate tasks."
+)
+REPLAN = (
+    "Some tasks were not done; the results of the others are kept, and can be read by their ids. "
+    "Plan only what is still missing, with narrower goals. List no tasks to go on without it."
+)
+DELIVER = (
+    "Your tasks are finished. Deliver from their results. "
+    'To use results as they are, write {"_from": ["id.field"]} as the value of a field.'
+)
+CONFIDENCE = "Decide by yourself, and give your confidence from 0 to 1."
+COORDINATE = "The panel's answers differ, or are unsure. List each point in dispute with its cause. Do not decide."
 
 
 def system(role: Role, cites: bool) -> str:

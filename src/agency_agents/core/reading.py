@@ -4,7 +4,8 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from agency_agents.core.sources import Source
-from agency_agents.core.state import Artifact, RunState
+from agency_agents.core.state import RunState
+from agency_agents.core.workbench import Artifact, Flow
 from agency_agents.definition.agency import MAX_EACH, Step
 from agency_agents.definition.expressions import FILE, ExpressionError, evaluate
 from agency_agents.definition.uses import Dependencies, root_of
@@ -13,24 +14,22 @@ from agency_agents.values import all_text
 _MANY_SOURCES = 100
 
 
-def start_scope(state: RunState) -> dict[str, Any]:
-    return {"input": state.input, "run": {"id": state.id, "date": state.start.date}}
-
-
 class Reading:
-    def __init__(self, state: RunState, step: Step, needs: Dependencies, versions: Mapping[str, int]) -> None:
-        self._state, self._step, self._needs = state, step, needs
+    def __init__(
+        self, state: RunState, flow: Flow, step: Step, needs: Dependencies, versions: Mapping[str, int]
+    ) -> None:
+        self._state, self._flow, self._step, self._needs = state, flow, step, needs
         self._versions = tuple(versions.values())
         self.advanced: dict[str, int] = {}
         """The newer versions that it has moved on to."""
-        self._artifacts = {name: state.artifact(name, v) for name, v in versions.items()}
-        self.scope = start_scope(state) | {name: a.value for name, a in self._artifacts.items()}
+        self._artifacts = flow.given | {name: flow.artifact(name, v) for name, v in versions.items()}
+        self.scope = {name: a.value for name, a in self._artifacts.items()}
         """For the author's expressions. A model is shown only `values(paths)`."""
 
     def advance(self, step: str, version: int) -> None:
         """Read a newer version of a step from now on."""
         self.advanced[step] = version
-        artifact = self._artifacts[step] = self._state.artifact(step, version)
+        artifact = self._artifacts[step] = self._flow.artifact(step, version)
         self.scope[step] = artifact.value
 
     @property
@@ -43,6 +42,8 @@ class Reading:
     @property
     def outside(self) -> bool:
         roots = {root_of(path) for path in self._needs.paths}
+        if self._step.planned and self._flow.start and self._flow.start.outside:  # its very goal is
+            return True
         return any(artifact.outside for name, artifact in self._artifacts.items() if name in roots)
 
     def elements(self, expression: str) -> list[Any]:
@@ -57,7 +58,7 @@ class Reading:
     def focus(self, index: int) -> str | None:
         """See this element of the step's `each` as `item`. Returns why it is skipped, if it is."""
         each = self._step.each or ""
-        lists, versions = self._state.steps[self._step.name].lists, self._versions
+        lists, versions = self._flow.steps[self._step.name].lists, self._versions
         if versions not in lists:  # once for all the tasks, since an expression walks the list
             lists[versions] = self.elements(each)
         self.scope["item"] = lists[versions][index]
@@ -67,13 +68,13 @@ class Reading:
         return None
 
     def values(self, paths: Iterable[str]) -> dict[str, Any]:
-        files = self._state.agency.files
+        files = self._flow.agency.files
         return {p: files[p] if p.startswith(FILE) else evaluate(p, self.scope) for p in paths}
 
     def shown(self) -> dict[str, Any]:
         """What the step's role is given. The item comes last, so that its tasks share a prefix."""
         paths = [*self._step.reads, *self._step.may_read]
-        if "item" in self.scope and not any(root_of(path) == "item" for path in paths):
+        if self._step.each and "item" in self.scope and not any(root_of(path) == "item" for path in paths):
             paths.append("item")
         return self.values(paths)
 
@@ -81,6 +82,11 @@ class Reading:
         """Everything that the task's result can depend on, bar the rest of its `each` list."""
         paths = [path for path in self._needs.paths if path != self._step.each or path in self._step.reads]
         return self.values(paths) | {"item": self.scope.get("item")}
+
+    def used(self) -> dict[str, Any]:
+        """The values at the start of each path that the step uses, for a flow within its task."""
+        roots = {"item", *map(root_of, self._needs.paths)} - {"input", "run"}
+        return {name: value for name, value in self.scope.items() if name in roots}
 
     def sources_behind(self, shown: Any) -> list[Source]:
         """The sources that reach a task through these values."""

@@ -1,9 +1,8 @@
 """Tools as a model is offered them, and the runtime's own tools for choosing and requesting one."""
 
-from agency_agents.core.contracts import closed
 from agency_agents.core.messages import Offer
 from agency_agents.definition.agency import Tool
-from agency_agents.definition.schemas import inline
+from agency_agents.definition.schemas import closed, inline
 from agency_agents.values import Schema, shorten
 
 CHOOSE, REQUEST = "choose_tool", "request_tool"

@@ -1,7 +1,6 @@
 """A run's state: the fold of its journal, and nothing else."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field
 from typing import Any
 
 import msgspec
@@ -9,12 +8,10 @@ import msgspec
 from agency_agents.core import events as ev
 from agency_agents.core.sources import Source, sources_in
 from agency_agents.core.usage import NOTHING, Usage
-from agency_agents.definition.agency import Agency
-from agency_agents.values import all_text
+from agency_agents.core.workbench import FINISHED, Artifact, Call, Flow, Progress, Task
+from agency_agents.definition.agency import MEMORY, Agency, Step
 
-FINISHED = frozenset({"done", "skipped", "failed"})
 _WORKING = frozenset({"running", "reviewing", "revising", "blocked"}) | FINISHED
-_LOST = ev.Fault("lost", "the run was interrupted during it", unknown=True)
 NEXT: dict[str, frozenset[str]] = {
     "created": frozenset({"running"}),
     "ready": frozenset({"running"}),
@@ -26,95 +23,6 @@ NEXT: dict[str, frozenset[str]] = {
 }
 
 
-@dataclass(slots=True)
-class Task:
-    card: ev.TaskCreated
-    read: dict[str, int]
-    calls: "dict[str, Call]"
-    """By key. A step's task shares this with every task that works on its behalf."""
-    state: ev.TaskState = "created"
-    reason: str = ""
-    code: str = ""
-    """What kind of failure the reason is."""
-    question: str = ""
-    """What it waits for, while blocked."""
-    wrote: bool = False
-    output: Any = None
-    sources: tuple[str, ...] = ()
-    outside: bool = False
-    usage: Usage = NOTHING
-    started: float | None = None
-    ended: float | None = None
-
-    @property
-    def id(self) -> str:
-        return self.card.task
-
-
-@dataclass(slots=True, frozen=True)
-class Artifact:
-    version: int
-    value: Any
-    tasks: tuple[Task, ...]
-    each: bool
-    at: float
-    skipped: str | None
-    """The reason, where the whole step was skipped."""
-    sources: tuple[str, ...]
-    outside: bool
-    index: dict[str, list[str]] = field(default_factory=dict)
-    """A cache, where it has many sources: their ids, by address and by sentence."""
-
-
-@dataclass(slots=True)
-class Progress:
-    """How far a step has got."""
-
-    round: ev.StepStarted
-    rounds: int = 0
-    open: bool = True
-    unfinished: set[str] = field(default_factory=set)
-    versions: list[Artifact] = field(default_factory=list)
-    lists: dict[tuple[int, ...], list[Any]] = field(default_factory=dict)
-    """A cache: what its `each` came to, by the versions read."""
-
-
-@dataclass(slots=True)
-class Call:
-    started: ev.CallStarted
-    ended: ev.CallEnded | None = None
-    in_flight: bool = True
-    sources: tuple[str, ...] = ()
-    _text: str | None = None
-
-    @property
-    def text(self) -> str:
-        """The words of its result, once it has one."""
-        if self._text is None:
-            self._text = all_text(self.result)
-        return self._text
-
-    @property
-    def notes_seen(self) -> int:
-        return self.started.notes
-
-    @property
-    def fault(self) -> ev.Fault | None:
-        return self.ended.fault if self.ended else _LOST
-
-    @property
-    def result(self) -> Any:
-        return self.ended.result.value if self.ended and self.ended.result else None
-
-    @property
-    def usage(self) -> Usage:
-        return self.ended.usage if self.ended else self.started.reserved
-
-    @property
-    def seconds(self) -> float:
-        return self.ended.at - self.started.at if self.ended else 0
-
-
 class RunState:
     def __init__(self, id: str, start: ev.RunStarted) -> None:
         self.id, self.start = id, start
@@ -123,7 +31,14 @@ class RunState:
         self.input: dict[str, Any] = start.input.value
         self.budget = self.agency.budget
         self.move = ev.RunMoved("running", at=start.at)
-        self.steps: dict[str, Progress] = {}
+        given = {
+            "input": Artifact(1, self.input, outside=start.outside),
+            "run": Artifact(1, {"id": id, "date": start.date}),
+        }
+        self.top = Flow(self.agency, given)
+        self.flows = {"": self.top}
+        self.steps = self.top.steps
+        self.recalled: ev.Recalled | None = None
         self.tasks: dict[str, Task] = {}
         self.calls: dict[str, Call] = {}
         self.lost: list[Call] = []
@@ -138,8 +53,6 @@ class RunState:
         """By request hash: the key of a read whose result is still good."""
         self.writes: dict[str, list[str]] = {}
         """By request hash: the key of each time that it was tried."""
-        self.revised = False
-        """Whether any step has a second version, so that its readers may be stale."""
         self.spent = self.reserved = NOTHING
         self.worked = 0.0
         """Seconds, up to the last event."""
@@ -164,8 +77,20 @@ class RunState:
         """Whether a call is in flight."""
         return bool(self.reserved.model_calls or self.reserved.tool_calls)
 
-    def artifact(self, step: str, version: int | None = None) -> Artifact:
-        return self.steps[step].versions[-1 if version is None else version - 1]
+    def flow_of(self, task: Task) -> Flow:
+        return self.flows[task.card.flow]
+
+    def step_of(self, task: Task) -> Step:
+        return self.flow_of(task).agency.flow[task.card.step]
+
+    def above(self, task: Task) -> Task | None:
+        """The task on whose behalf it works, or whose flow it is in."""
+        start = self.flow_of(task).start
+        return self.tasks.get(task.card.parent or (start.task if start else ""))
+
+    def lineage(self, task: Task) -> list[Task]:
+        """It, and each task above it in turn."""
+        return [task, *self.lineage(above)] if (above := self.above(task)) else [task]
 
     def open_questions(self) -> list[ev.Question]:
         if self.status in ("succeeded", "failed"):
@@ -188,16 +113,44 @@ class RunState:
     def _budget_changed(self, event: ev.BudgetChanged) -> None:
         self.budget = event.budget
 
+    def _flow_started(self, event: ev.FlowStarted) -> None:
+        task = self.tasks[event.task]
+        outer, step = self.flow_of(task), self.step_of(task)
+        handed = {
+            name: Artifact(1, value, at=event.at, sources=event.sources, outside=event.outside)
+            for name, value in event.given.value.items()
+        }
+        if event.steps:
+            steps = msgspec.convert(msgspec.to_builtins(event.steps.value), dict[str, Step])
+            agency = msgspec.structs.replace(outer.agency, flow=steps, output=None)
+        else:
+            agency = outer.agency.agencies[str(step.agency)]
+        self.flows[event.flow] = Flow(agency, {name: outer.given[name] for name in ("input", "run")} | handed, event)
+
+    def _recalled(self, event: ev.Recalled) -> None:
+        """Memory is read as a step is, so a new version makes its readers stale."""
+        self.recalled = event
+        sources = (Source(**fields) for fields in event.sources.value)
+        ids = tuple(self.sources.setdefault(source.id, source).id for source in sources)
+        versions = self.steps.setdefault(MEMORY, Progress(ev.StepStarted(MEMORY, ()), open=False)).versions
+        self.top.revised |= bool(versions)
+        versions.append(
+            Artifact(len(versions) + 1, event.values.value, at=event.at, sources=ids, outside=event.outside)
+        )
+
     def _step_started(self, event: ev.StepStarted) -> None:
-        progress = self.steps.setdefault(event.step, Progress(event))
+        flow = self.flows[event.flow]
+        progress = flow.steps.setdefault(event.step, Progress(event))
         progress.round, progress.open = event, True
         progress.rounds += 1
         progress.unfinished = {id for id in event.tasks if id not in self.tasks}
         if progress.rounds > 1:
+            flow.revised = True
             self._clear_cache()
 
     def _step_ended(self, event: ev.StepEnded) -> None:
-        progress = self.steps[event.step]
+        flow = self.flows[event.flow]
+        progress = flow.steps[event.step]
         if event.added:
             last = progress.versions[-1]
             tasks, each = (*last.tasks, self.tasks[event.added]), last.each
@@ -209,26 +162,26 @@ class RunState:
         sources = tuple(dict.fromkeys(id for task in tasks for id in task.sources))
         outside = any(task.outside for task in tasks)
         version = len(progress.versions) + 1
-        self.revised |= version > 1
+        flow.revised |= version > 1
         progress.versions.append(Artifact(version, value, tasks, each, event.at, skipped, sources, outside))
 
     def _task_created(self, event: ev.TaskCreated) -> None:
         calls = self.tasks[event.parent].calls if event.parent else {}
-        self.tasks[event.task] = Task(event, self.steps[event.step].round.read, calls)
+        self.tasks[event.task] = Task(event, self.flows[event.flow].steps[event.step].round.read, calls)
 
     def _task_moved(self, event: ev.TaskMoved) -> None:
         task = self.tasks[event.task]
         if event.state not in NEXT[task.state]:
             raise ValueError(f"task '{task.id}' cannot go from {task.state} to {event.state}")
         task.state, task.reason, task.started = event.state, event.reason, task.started or event.at
-        task.question = event.question
+        task.questions = (event.question, *event.also) if event.question else ()
         if event.key:
             self.moves.add(event.key)
         if event.state in FINISHED:
             task.output = event.output.value if event.output else None
             task.sources, task.outside, task.ended = event.sources, event.outside, event.at
             task.read, task.code = task.read | event.read, event.code
-            self.steps[task.card.step].unfinished.discard(task.id)
+            self.flow_of(task).steps[task.card.step].unfinished.discard(task.id)
 
     def _call_started(self, event: ev.CallStarted) -> None:
         if event.key in self.calls:
@@ -239,7 +192,8 @@ class RunState:
             self._reading.add(event.key)
         elif event.kind in ("write", "idempotent"):
             self.writes.setdefault(event.hash, []).append(event.key)
-            self.tasks[event.task].wrote = True
+            for task in self.lineage(self.tasks[event.task]):  # making a task again makes its flow again
+                task.wrote = True
             self._clear_cache()
 
     def _call_ended(self, event: ev.CallEnded) -> None:
@@ -252,7 +206,8 @@ class RunState:
             self._clear_cache()
         elif not event.fault and event.key in self._reading:
             self.cache.setdefault(started.hash, event.key)
-        if not event.fault and self.agency.tools[started.target].cite and started.instead != "shadow":
+        tools = self.flow_of(self.tasks[started.task]).agency.tools
+        if not event.fault and tools[started.target].cite and started.instead != "shadow":
             found = sources_in(call.result, started.target, started.input.value, event.at)
             call.sources = tuple(self.sources.setdefault(s.id, s).id for s in found)
 
@@ -286,6 +241,9 @@ class RunState:
 _APPLY: dict[type, Any] = {
     ev.RunMoved: RunState._run_moved,
     ev.BudgetChanged: RunState._budget_changed,
+    ev.FlowStarted: RunState._flow_started,
+    ev.Recalled: RunState._recalled,
+    ev.Remembered: lambda state, event: None,
     ev.StepStarted: RunState._step_started,
     ev.StepEnded: RunState._step_ended,
     ev.TaskCreated: RunState._task_created,

@@ -1,11 +1,12 @@
-"""The built-in contracts of those who decide: a reviewer's verdict and an approver's decision."""
+"""The built-in contracts of those who decide: a verdict, an approval, and a panel's disputes."""
 
 from collections.abc import Iterator
 from functools import lru_cache
 from typing import Any
 
 from agency_agents.core import edits
-from agency_agents.core.contracts import Contract, closed
+from agency_agents.core.contracts import Contract
+from agency_agents.definition.schemas import closed
 from agency_agents.values import Schema
 
 KINDS = ("fact", "missing", "structure", "style", "policy")
@@ -25,6 +26,11 @@ APPROVAL = Contract(
         },
         "required": ["reason", "decision"],
     }
+)
+
+_SENTENCE: Schema = {"type": "string", "maxLength": 400}
+DISPUTES = Contract(
+    closed({"disputes": {"type": "array", "items": closed({"point": _SENTENCE, "cause": _SENTENCE}), "maxItems": 5}})
 )
 
 

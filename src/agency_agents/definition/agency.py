@@ -4,6 +4,7 @@ A run stores its Agency as JSON, so these classes are part of the store's format
 with defaults, and migrate anything else.
 """
 
+from collections.abc import Iterator
 from typing import Annotated, Any, ClassVar, Literal
 
 from msgspec import Meta, Struct, field
@@ -26,6 +27,11 @@ PERSON = "person"
 TIERS = ("default", "small", "strong")
 DEFAULT_COST_USD = 2.0
 MAX_EACH = 10_000
+MAX_PLAN_DEPTH = 5
+MEMORY, PLANS, LONG_TERM = "memory", "plans", "long-term"
+"""The root of paths into project memory, and the two keys in it that the runtime fills."""
+KINDS = ("role", "tool", "ask", "panel", "agency", "value")
+"""The keys that say who does a step."""
 TEXT: Schema = {
     "type": "object",
     "properties": {"text": {"type": "string"}},
@@ -82,6 +88,8 @@ class Limits(Defined, frozen=True, kw_only=True):
     time: Seconds | None = None
     output_tokens: Positive = 4096
     """For one reply."""
+    inline: Positive = 40_000
+    """Characters. A larger hand-over comes as a preview, with a tool to read it."""
 
 
 class Price(Defined, frozen=True, kw_only=True):
@@ -205,6 +213,8 @@ class Role(Defined, frozen=True, kw_only=True):
     autonomy: Literal["L0", "L1", "L2", "L3"] | None = None
     tools: Annotated[tuple[str, ...], "names"] = ()
     may_request: tuple[Grant, ...] = ()
+    delegates: Annotated[tuple[str, ...], "names"] = ()
+    """The roles and tools among which it may split its goal."""
     routing: Literal["one-stage", "two-stage"] | None = None
     never: tuple[str, ...] = ()
     output: Fields = field(default_factory=lambda: TEXT)
@@ -248,12 +258,37 @@ class Deadline(Defined, frozen=True, kw_only=True):
     text: str = ""
 
 
+class Planning(Defined, frozen=True, kw_only=True):
+    depth: Annotated[int, Meta(ge=0, le=MAX_PLAN_DEPTH)] = 3
+    """Plans within plans. At 0 the role does the work itself."""
+    tasks: Annotated[int, Meta(ge=1, le=200)] = 20
+    """In one plan."""
+    replans: Count = 2
+    review: Deciders = ()
+    accepted_by: Deciders | None = None
+    """Who holds each task to its criteria. None is the planner."""
+    collect: bool = False
+    """The output is the list of the tasks' results, and the planner writes none of its own."""
+
+
+class Panel(Defined, frozen=True, kw_only=True):
+    roles: Annotated[tuple[str, ...], "names"]
+    field: str
+    confidence: Annotated[float, Meta(ge=0, le=1)] = 0.9
+    coordinator: str | None = None
+
+
 class Step(Defined, frozen=True, kw_only=True):
-    derived = ("name",)
+    derived = ("name", "planned")
+    planned: bool = False
+    """A model wrote it, and not the author."""
     name: str = ""
     role: str | None = None
     tool: str | None = None
     ask: str | None = None
+    panel: Panel | None = None
+    agency: str | None = None
+    value: Any = None
     goal: str = ""
     acceptance: tuple[str, ...] = ()
     with_: dict[str, Any] = field(default_factory=dict, name="with")
@@ -272,10 +307,18 @@ class Step(Defined, frozen=True, kw_only=True):
     undo: Undo | None = None
     on_failure: Literal["ask", "skip", "fail"] = "ask"
     deadline: Deadline | None = None
+    plan: Planning = Planning()
+    ttl: Seconds | None = None
+    remember: str | None = None
+
+    @property
+    def by(self) -> str:
+        """Whom its tasks go to."""
+        return self.role or self.tool or self.agency or (PERSON if self.ask else "panel" if self.panel else "code")
 
 
 class Agency(Defined, frozen=True, kw_only=True):
-    derived = ("folder", "roles", "files", "code")
+    derived = ("folder", "roles", "files", "code", "agencies")
     name: str = ""
     description: str = ""
     folder: str = ""
@@ -291,6 +334,18 @@ class Agency(Defined, frozen=True, kw_only=True):
     """The text of each `file:` that a step reads."""
     code: str | None = None
     """The digest of tools.py."""
+    agencies: "dict[str, Agency]" = {}
+    """Those that its steps name, by the path as written."""
+    distill: str | None = None
+    """The role that writes long-term memory."""
+    shadow: str | None = None
+    """An expression over `input`. Where it holds, the run makes no real write."""
+
+    def tree(self) -> "Iterator[Agency]":
+        """It, and every agency within it."""
+        yield self
+        for inner in self.agencies.values():
+            yield from inner.tree()
 
     def chain(self, role: Role) -> tuple[ModelSpec, ...]:
         """A role's models, in fallback order."""

@@ -25,9 +25,9 @@ _HABITS = {
     "max": "at_most", "max_iterations": "at_most", "max_turns": "turns", "max_iter": "turns",
     "max_cost": "cost_usd", "allowed_tools": "tools", "allowed-tools": "tools",
     "prohibitions": "never", "description": "goal", "reviewer": "review", "on_error": "on_failure",
-    "path": "folder", "root": "folder", "argv": "command", "cmd": "command",
+    "distil": "distill", "path": "folder", "root": "folder", "argv": "command", "cmd": "command",
 }  # fmt: skip
-_PLANNED = ("panel", "agency", "ttl", "remember", "schedule", "webhook", "delegates")
+_PLANNED = ("schedule", "webhook")
 _FORMS = {
     "flow": "write each step under its name, as in `draft: {role: writer}`",
     "tools": "write each tool under its name, as in `library: {use: knowledge.search}`",

@@ -6,7 +6,8 @@ from graphlib import CycleError, TopologicalSorter
 from itertools import islice, pairwise
 
 from agency_agents.definition import schemas, uses
-from agency_agents.definition.agency import PERSON, TIERS, Agency, Check, Decider, Place, Role, Step
+from agency_agents.definition.agency import KINDS, PERSON, TIERS, Agency, Check, Decider, Place, Role, Step
+from agency_agents.definition.check_delegation import delegation_problems
 from agency_agents.definition.check_paths import path_problems
 from agency_agents.definition.expressions import KEYWORDS
 from agency_agents.definition.outside import outside_problems
@@ -17,22 +18,25 @@ MAX_PROBLEMS = 200
 """Each one searches for the nearest name, so thousands would take quadratic time."""
 _NOT_DECIDERS = {"human": PERSON, "user": PERSON, "true": PERSON, "false": "none", "no": "none"}
 _ONLY_WITH = {
-    "with": ("tool",), "verify": ("tool",), "undo": ("tool",), "output": ("ask",),
-    "parts": ("role",), "goal": ("role",), "acceptance": ("role",), "review": ("role", "tool"),
-    "approval": ("role", "tool"),
+    "with": ("tool", "agency"), "verify": ("tool",), "undo": ("tool",), "output": ("ask",),
+    "parts": ("role",), "plan": ("role",), "goal": ("role", "panel"), "acceptance": ("role", "panel"),
+    "review": ("role", "tool", "agency", "value"), "approval": ("role", "tool", "panel"),
 }  # fmt: skip
 
 
-def check(agency: Agency, functions: Collection[str]) -> Iterator[Problem]:
-    """`agency` has its tools described. `functions` are the callables in its tools.py."""
-    found = _problems(agency, functions)
+def check(agency: Agency, functions: Collection[str], given: Collection[str] = ()) -> Iterator[Problem]:
+    """`agency` has its tools described. `functions` are the callables in its tools.py.
+
+    A plan is checked as a flow that is `given` what its planner reads.
+    """
+    found = _problems(agency, functions, given)
     yield from islice(found, MAX_PROBLEMS)
     if more := next(found, None):
         cause = f"checking stopped here, after {MAX_PROBLEMS} mistakes"
         yield Problem(more.file, more.line, "too-many", cause, "correct those, and check again")
 
 
-def _problems(agency: Agency, functions: Collection[str]) -> Iterator[Problem]:
+def _problems(agency: Agency, functions: Collection[str], given: Collection[str]) -> Iterator[Problem]:
     if not agency.flow and "flow" not in agency.at.unread:
         fix = "add `flow:` with a step, such as `draft: {role: writer, reads: [input]}`"
         yield agency.at.problem("flow", "no-flow", "the agency has no flow", fix)
@@ -46,7 +50,8 @@ def _problems(agency: Agency, functions: Collection[str]) -> Iterator[Problem]:
     for one in checks + [one for step in agency.flow.values() for one in step.checks]:
         yield from _check_problems(one, functions)
     yield from _tool_problems(agency)
-    yield from path_problems(agency)
+    yield from delegation_problems(agency)
+    yield from path_problems(agency, given)
     yield from _order_problems(agency)
 
 
@@ -85,11 +90,11 @@ def _step_problems(agency: Agency, step: Step) -> Iterator[Problem]:
     if step.name in (*RESERVED, *KEYWORDS) or not re.fullmatch(r"[^\W\d][\w-]*", step.name):
         fix = f"use letters, digits and _; not a word such as `if` or `true`, nor {', '.join(RESERVED)}"
         yield at.problem("", "bad-name", f"a step cannot be named '{step.name}'", fix)
-    kinds = [key for key in ("role", "tool", "ask") if getattr(step, key)]
+    kinds = [key for key in KINDS if getattr(step, key) not in (None, "")]
     if len(kinds) != 1:
         cause = f"{who} has {' and '.join(kinds)}" if kinds else f"{who} does not say who does it"
-        if kinds or not {"role", "tool", "ask", "panel", "agency"} & set(at.unread):
-            yield at.problem("", "step-kind", cause, "give it exactly one of role, tool and ask")
+        if kinds or set(KINDS).isdisjoint(at.unread):
+            yield at.problem("", "step-kind", cause, f"give it exactly one of {', '.join(KINDS)}")
         return
     for key, allowed in _ONLY_WITH.items():
         if key in at.lines and kinds[0] not in allowed:
@@ -116,7 +121,7 @@ def _review_problems(agency: Agency, step: Step) -> Iterator[Problem]:
         return
     needs = uses.dependencies(agency, step)
     # Whatever else is wrong with one of those steps has its own report.
-    allowed = [n for n in needs.required if not (agency.flow[n].tool or agency.flow[n].ask)]
+    allowed = [n for n in needs.required if agency.flow[n].role or agency.flow[n].at.unread]
     for index, name in enumerate(step.review.may_reopen):
         unknown = (root for root in map(uses.root_of, needs.paths) if root not in agency.flow)
         if name not in allowed and not nearest(name, unknown):
@@ -133,11 +138,11 @@ def _decider_problems(agency: Agency, step: Step, decider: Decider) -> Iterator[
         fix = suggest(by, [PERSON, *agency.roles, *agency.tools], "deciders")
         fix = f"write '{_NOT_DECIDERS[by]}'" if by in _NOT_DECIDERS else fix
         yield decider.at.problem("by", "unknown-decider", f"there is no decider '{by}'", fix)
-    if by == step.role:
-        cause = f"role '{step.role}' would decide on its own work in step '{step.name}'"
+    if by == step.role or (step.panel and by in step.panel.roles):
+        cause = f"role '{by}' would decide on its own work in step '{step.name}'"
         yield decider.at.problem("by", "self-review", cause, "name another role, a tool or person")
     role = agency.roles.get(by)
-    for name in role.reachable_tools if role else (by,):
+    for name in () if step.planned else role.reachable_tools if role else (by,):  # a planner accepts with no tools
         if name in agency.tools and agency.tools[name].writes:
             cause = f"'{by}' decides, so it may not write, but tool '{name}' does"
             fix = f"set `effect: read` on '{name}' if it only reads; otherwise use another decider"

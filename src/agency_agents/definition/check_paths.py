@@ -1,13 +1,13 @@
 """Static checks on paths: each one exists, and has the type that its place needs."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 from agency_agents.definition import schemas
-from agency_agents.definition.agency import TEXT, Agency, Step, Tool, Undo
+from agency_agents.definition.agency import MEMORY, PLANS, TEXT, Agency, Step, Tool, Undo
 from agency_agents.definition.expressions import DOTTED, FILE, STRING, ExpressionError, code_in, templates_in
 from agency_agents.definition.schemas import PathError, schema_at, types_of
-from agency_agents.definition.uses import Use, root_of, templates, uses_of
+from agency_agents.definition.uses import Use, output_uses, plans, roles_of, root_of, templates, uses_of
 from agency_agents.errors import Problem, nearest, suggest
 from agency_agents.values import PATH, Schema, shorten, split_path
 
@@ -15,7 +15,6 @@ _RUN: Schema = {"properties": {"id": {"type": "string"}, "date": {"type": "strin
 _FOR_ROOT = {
     "item": "`item` is an element of the step's `each`; add `each` to the step",
     "output": "`output` exists only in checks, review, repeat and verify; name a step instead",
-    "memory": "remove it: `memory` is not supported in this version",
     "env": "a tool takes a secret through `auth`; pass anything else as input",
 }
 _LITERAL = rf"{STRING}|-?\d+(?:\.\d+)?|[Tt]rue\b|[Ff]alse\b"
@@ -27,13 +26,46 @@ _COMPARISON = re.compile(
 
 def task_schema(agency: Agency, step: Step) -> Schema:
     """What one task of a step delivers."""
+    if step.plan.collect and plans(agency, step):
+        return _collected(agency, step)
     if step.role in agency.roles:
-        return agency.roles[step.role].output
+        return step.output or agency.roles[step.role].output
+    if step.panel and (members := roles_of(agency, step)[: len(step.panel.roles)]):
+        return {"anyOf": [with_confidence(member.output) for member in members]}
+    if step.agency in agency.agencies and (inner := agency.agencies[step.agency]).flow:
+        return output_schema(inner)
     if step.tool in agency.tools:
         return agency.tools[step.tool].output_schema or {}
     if not step.ask or "output" in step.at.unread:
         return {}
     return TEXT if step.output is None else step.output
+
+
+def own_contract(agency: Agency, step: Step) -> Schema:
+    """What only passes on others' checked work has none: its figures would be held to the wrong input."""
+    return {} if step.agency or (step.plan.collect and plans(agency, step)) else task_schema(agency, step)
+
+
+def cites(agency: Agency) -> bool:
+    """Whether any of its steps, or anyone they delegate to, delivers a quote or a source."""
+    steps = agency.flow.values()
+    outputs = (*(task_schema(agency, s) for s in steps), *(role.output for s in steps for role in roles_of(agency, s)))
+    return any(schemas.cites(schemas.inline(output)) for output in outputs)
+
+
+def _collected(agency: Agency, step: Step) -> Schema:
+    delegates = agency.roles[str(step.role)].delegates
+    outputs = [agency.roles[name].output if name in agency.roles else {} for name in delegates]
+    known = all(outputs) and step.role not in delegates
+    text, output = {"type": "string"}, {"anyOf": list(map(schemas.inline, outputs))} if known else {}
+    return {"type": "array", "items": {"type": "object", "properties": {"to": text, "goal": text, "output": output}}}
+
+
+def with_confidence(output: Schema) -> Schema:
+    """A panel member's contract."""
+    shape = schemas.inline(output)
+    fields = schemas.properties_of(shape) | {"confidence": {"type": "number", "minimum": 0, "maximum": 1}}
+    return shape | {"properties": fields, "required": list(dict.fromkeys((*shape.get("required", ()), "confidence")))}
 
 
 def _at_start(agency: Agency) -> dict[str, Schema]:
@@ -54,7 +86,8 @@ def _workbench(agency: Agency) -> dict[str, Schema]:
     for name, step in agency.flow.items():
         one = {} if "each" in step.at.unread else schemas.inline(task_schema(agency, step))
         shared[name] = {"type": "array", "items": one} if step.each else one
-    return shared
+    saved = {step.remember: shared[name] for name, step in agency.flow.items() if step.remember}
+    return shared | {MEMORY: {"properties": {PLANS: {}} | saved, "additionalProperties": True}}
 
 
 def output_schema(agency: Agency) -> Schema:
@@ -70,17 +103,17 @@ def output_schema(agency: Agency) -> Schema:
     return {"properties": {key: schema(expression) for key, expression in wanted.items()}}
 
 
-def path_problems(agency: Agency) -> Iterator[Problem]:
-    shared = _workbench(agency)
+def path_problems(agency: Agency, given: Collection[str] = ()) -> Iterator[Problem]:
+    """`given` are further names that a plan's steps may use."""
+    shared: dict[str, Schema] = _workbench(agency) | {name: {} for name in given}
+    if agency.shadow:
+        yield from _Scope(_at_start(agency), "`shadow`").problems(Use(agency.at, "shadow", agency.shadow, "expression"))
     for step in agency.flow.values():
         yield from _step_problems(agency, step, shared)
     if not agency.flow:  # which is reported
         return
-    outputs = agency.output if isinstance(agency.output, dict) else {"": agency.output}
-    for key, text in outputs.items():
-        if text:
-            use = Use(agency.at, f"output.{key}".rstrip("."), text, "expression")
-            yield from _Scope(shared, "the output").problems(use)
+    for use in output_uses(agency):
+        yield from _Scope(shared, "the output").problems(use)
 
 
 def _step_problems(agency: Agency, step: Step, shared: dict[str, Schema]) -> Iterator[Problem]:
@@ -96,7 +129,7 @@ def _step_problems(agency: Agency, step: Step, shared: dict[str, Schema]) -> Ite
         if not use.sees_output:
             yield from before.problems(use)
             continue
-        made = own
+        made = schemas.inline(use.delegate.output) if use.delegate else own
         if step.verify and use.at is step.verify.at and use.key == "assert":
             verifier = agency.tools.get(step.verify.tool)
             made = schemas.inline(verifier.output_schema or {}) if verifier else {}
@@ -108,6 +141,9 @@ def _step_problems(agency: Agency, step: Step, shared: dict[str, Schema]) -> Ite
     for call in (step, step.verify, step.undo):
         if call and call.tool in agency.tools and "with" not in call.at.unread:
             yield from _argument_problems(call, agency.tools[call.tool], before)
+    if step.agency in agency.agencies and "with" not in step.at.unread:
+        takes = agency.agencies[step.agency].input | {"additionalProperties": False}
+        yield from _argument_problems(step, Tool(name=step.agency, input_schema=takes), before)
 
 
 def _argument_problems(call: Step | Undo, tool: Tool, scope: "_Scope") -> Iterator[Problem]:
@@ -207,6 +243,9 @@ class _Scope:
         except KeyError:
             fix = self.habit(path, use) or suggest(root, self.shared | self.local, "names here")
             return "unknown-step", f"{uses}, but nothing here is named '{root}'", fix
+        keys = schemas.properties_of(self.shared[MEMORY]) if root == MEMORY else {}
+        if (key := str((*split_path(path), "")[1])) not in keys and nearest(key, keys):
+            return "unknown-field", f"{uses}, but no step remembers '{key}'", suggest(key, keys, "keys")
         return None
 
     def habit(self, path: str, use: Use) -> str | None:

@@ -75,21 +75,21 @@ def _typed_values(agency: Agency, fields: dict[str, Schema], given: dict[str, An
     return values
 
 
-def prepare_input(agency: Agency, given: str | Mapping[str, Any] | None) -> dict[str, Any]:
-    """Text fills the first field."""
+def prepare_input(agency: Agency, given: str | Mapping[str, Any] | None, base: str = "") -> dict[str, Any]:
+    """Text fills the first field. A folder that is given is looked for from `base`, or from here."""
     named = {first_field(agency): given} if isinstance(given, str) else dict(given or {})
     shape, validator = _compiled(dumps(agency.input))
     fields = schemas.properties_of(shape)
     supplied = _plain(_typed_values(agency, fields, named))
     values: dict[str, Any] = schemas.with_defaults(supplied, shape)
     for name, schema in fields.items():
-        base = Path.cwd() if name in supplied else Path(agency.folder)
+        start = Path(base if name in supplied else agency.folder).absolute()
         value = values.get(name)
         is_blank = value is None or (isinstance(value, str) and not value.strip())
         if is_blank and name in agency.input.get("required", ()):
             raise UsageError("bad-input", f"the input '{name}' is missing", f"add --input {name}=…")
         if schema.get("format") == "folder" and isinstance(value, str):
-            values[name] = _folder(name, base / os.path.expanduser(value))
+            values[name] = _folder(name, start / os.path.expanduser(value))
     if faults := schemas.violations(validator, values):
         fix = f"give values that fit `input` at {agency.at.of('input')}; lists and mappings are JSON"
         raise UsageError("bad-input", f"the input does not fit: {'; '.join(faults)}", fix)

@@ -22,7 +22,7 @@ from agency_agents.errors import DefinitionError, Problem, UsageError, suggest
 MAIN = "agency.yaml"
 BUNDLED = Path(__file__).parent.parent / "bundled"
 _FRONT_MATTER = re.compile(r"(\s*)---[ \t]*\n(.*?)^(?:---|\.\.\.)[ \t]*$", re.DOTALL | re.MULTILINE)
-_OURS = (*keys_of(Role), "output_schema", "llm", "delegates", "allowed_tools", "prohibitions")
+_OURS = (*keys_of(Role), "output_schema", "llm", "allowed_tools", "prohibitions")
 _ELSEWHERE = {
     **{key: f"write `limits: {{{key}: …}}`" for key in keys_of(Limits)},
     "max_tokens": "write `limits: {output_tokens: …}`",
@@ -92,7 +92,7 @@ def _with_tools(root: Node, names: dict[str, Any], registry: Mapping[str, Any], 
         for name, function in names.items()
         if isinstance(getattr(function, "tool_settings", None), dict)
     }
-    mentioned = [*_words(root), *(name for role in roles.values() for name in role.reachable_tools)]
+    mentioned = [*_words(root), *(name for role in roles.values() for name in (*role.reachable_tools, *role.delegates))]
     tools: dict[str, Node] = {}
     for word in mentioned:  # it grows: a stored tool may name another as its fallback
         for name in (word, word.partition(".")[0]):
@@ -134,12 +134,9 @@ def _role(path: Path, names: dict[str, Any], problems: list[Problem]) -> Role:
 
 def _without_foreign_keys(head: Node, problems: list[Problem]) -> Node:
     """Shared persona files carry keys such as `color`. A rule or a limit is never passed over."""
-    kept, level = {}, head.value.get("autonomy")
+    kept = {}
     for key, node in head.children.items():
-        if key == "delegates" and level in ("L0", "L1"):
-            cause = f"delegating needs autonomy L2, but the role is limited to {level}"
-            problems.append(node.problem("autonomy-exceeded", cause, "remove `delegates`"))
-        elif fix := _ELSEWHERE.get(key):
+        if fix := _ELSEWHERE.get(key):
             problems.append(node.problem("misplaced-key", f"a role has no key '{key}'", fix))
         elif key != "output_schema" and difflib.get_close_matches(key.lower(), _OURS, 1, 0.75):
             kept[key] = node

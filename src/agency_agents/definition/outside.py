@@ -4,9 +4,13 @@ Any tool result that is not `trusted` may control every model that reads it, app
 """
 
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from graphlib import CycleError, TopologicalSorter
+
+from msgspec.structs import replace
 
 from agency_agents.definition import schemas, uses
-from agency_agents.definition.agency import Agency, Decider, Step, Tool, Undo
+from agency_agents.definition.agency import MEMORY, Agency, Decider, Step, Tool, Undo
 from agency_agents.errors import Problem
 from agency_agents.values import Schema
 
@@ -39,17 +43,39 @@ def _is_free_text(schema: Schema) -> bool:
 
 
 def outside_problems(agency: Agency, order: list[str]) -> Iterator[Problem]:
-    trails: dict[str, Trail] = {}
+    start: dict[str, Trail] = {}
+    problems = list(_followed(agency, order, trails := dict(start)))
+    kept = (name for name, step in agency.flow.items() if step.remember or step.agency or uses.plans(agency, step))
+    if uses.memory_paths(agency) and (carrier := next((name for name in kept if name in trails), None)):
+        problems = list(_followed(agency, order, start | {MEMORY: (*trails[carrier], "memory")}))
+    return iter(problems)
+
+
+def _followed(agency: Agency, order: list[str], trails: dict[str, Trail]) -> Iterator[Problem]:
+    """Adds the trail of each step that outside text reaches."""
     for step in (agency.flow[name] for name in order):
         roots = map(uses.root_of, uses.dependencies(agency, step).paths)
         read = next((trails[root] for root in roots if root in trails), ())
         names = uses.tools_of(agency, step)
         heard = [n for n in (*names, *_reviewers_tools(agency, step)) if not agency.tools[n].trusted]
+        if inner := agency.agencies.get(step.agency or ""):
+            heard += (name for one in inner.tree() for name, tool in one.tools.items() if not tool.trusted)
+            yield from _passed_on(inner, step, read, trails)
         if trail := read or tuple(f"tool '{name}'" for name in heard[:1]):
             short = trail if len(trail) < _SHOWN else (*trail[:2], "…", *trail[4:])
             trails[step.name] = (*short, f"step '{step.name}'")
         if "approval" not in step.at.unread:
             yield from _step_problems(agency, step, trails, read, heard)
+
+
+def _passed_on(inner: Agency, step: Step, read: Trail, trails: dict[str, Trail]) -> Iterator[Problem]:
+    """An agency that is safe by itself may not be when its input is outside text."""
+    graph = {name: uses.dependencies(inner, one).all for name, one in inner.flow.items()}
+    start = {"input": (*read, f"step '{step.name}'")} if read and _reaching(step, step, trails) else {}
+    start |= {MEMORY: trails[MEMORY]} if MEMORY in trails else {}
+    with suppress(CycleError):  # its own check reports that
+        for problem in _followed(inner, list(TopologicalSorter(graph).static_order()), start) if start else ():
+            yield replace(problem, file=step.at.file, line=step.at.line("with"))
 
 
 def _reviewers_tools(agency: Agency, step: Step) -> list[str]:
@@ -65,7 +91,7 @@ def _step_problems(
     agency: Agency, step: Step, trails: dict[str, Trail], read: Trail, heard: list[str]
 ) -> Iterator[Problem]:
     for tool in (agency.tools[name] for name in uses.tools_of(agency, step)):
-        if step.role:
+        if not step.tool:
             # A write's own result comes after it; the gate watches for a second call.
             seen = read or tuple(f"tool '{name}'" for name in heard if name != tool.name)[:1]
             schema = schemas.inline(tool.input_schema or {})

@@ -80,6 +80,11 @@ def _pointed_at(schema: Schema, ref: str) -> Any:
     return lookup(schema, tuple(int(name) if name.isdecimal() else name for name in names))
 
 
+def closed(properties: dict[str, Schema]) -> Schema:
+    """An object with exactly these fields."""
+    return {"type": "object", "properties": properties, "required": list(properties), "additionalProperties": False}
+
+
 def branches(schema: Any) -> Iterator[Schema]:
     """A schema, and every alternative or component of it."""
     if isinstance(schema, dict):

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any, Literal, NamedTuple
 
 from agency_agents.definition import expressions
-from agency_agents.definition.agency import Agency, Check, Decider, Place, Step
+from agency_agents.definition.agency import MEMORY, Agency, Check, Decider, Place, Role, Step
 from agency_agents.definition.expressions import FILE, ExpressionError
 from agency_agents.values import PATH, split_path
 
@@ -17,6 +17,8 @@ class Use(NamedTuple):
     form: Literal["path", "expression", "template"]
     sees_output: bool = False
     """`output`, and the step's own name, mean what the step has just made."""
+    delegate: Role | None = None
+    """Whose check it is in, where that is not the step's own role."""
 
     def paths(self) -> tuple[str, ...]:
         if self.form == "template":
@@ -56,6 +58,7 @@ def uses_of(agency: Agency, step: Step) -> Iterator[Use]:
         yield from templates(at, key, value, repeats)
     for name, value in step.with_.items():
         yield from templates(at, f"with.{name}", value, repeats)
+    yield from templates(at, "value", step.value, repeats)
     if step.parts:
         yield from _expression(step.parts.at, "each", step.parts.each)
     if step.repeat:
@@ -64,10 +67,10 @@ def uses_of(agency: Agency, step: Step) -> Iterator[Use]:
 
 
 def _uses_after_work(agency: Agency, step: Step) -> Iterator[Use]:
-    for check in checks_of(agency, step):
-        yield from _expression(check.at, "assert", check.assert_, True)
-        for key, wanted in (("keeps", check.keeps), ("forbids", check.forbids)):
-            yield from _expression(check.at, key, wanted if isinstance(wanted, str) else None)
+    yield from _uses_in_checks(checks_of(agency, step))
+    for role in roles_of(agency, step):
+        if role.id != step.role:
+            yield from (use._replace(delegate=role) for use in _uses_in_checks(role.checks))
     for decider in deciders_of(agency, step):
         yield from _paths(decider.at, "reads", decider.reads)
         yield from _expression(decider.at, "when", decider.when, True)
@@ -79,6 +82,13 @@ def _uses_after_work(agency: Agency, step: Step) -> Iterator[Use]:
             yield from templates(call.at, "with", call.with_, True)
     if step.verify:
         yield from _expression(step.verify.at, "assert", step.verify.assert_, True)
+
+
+def _uses_in_checks(checks: tuple[Check, ...]) -> Iterator[Use]:
+    for check in checks:
+        yield from _expression(check.at, "assert", check.assert_, True)
+        for key, wanted in (("keeps", check.keeps), ("forbids", check.forbids)):
+            yield from _expression(check.at, key, wanted if isinstance(wanted, str) else None)
 
 
 def _paths(at: Place, key: str, paths: tuple[str, ...], sees_output: bool = False) -> Iterator[Use]:
@@ -98,10 +108,26 @@ def checks_of(agency: Agency, step: Step) -> tuple[Check, ...]:
     return (*(role.checks if role else ()), *step.checks)
 
 
+def plans(agency: Agency, step: Step) -> bool:
+    role = agency.roles.get(step.role or "")
+    return bool(role and role.delegates and step.plan.depth)
+
+
+def roles_of(agency: Agency, step: Step) -> list[Role]:
+    """Those who can do the step's work: its role with all that it delegates to, or its panel."""
+    names = [*step.panel.roles, step.panel.coordinator] if step.panel else [step.role]
+    for name in names if step.plan.depth else ():
+        if name in agency.roles:
+            names += (other for other in agency.roles[name].delegates if other not in names)
+    return [agency.roles[name] for name in names if name in agency.roles]
+
+
 def tools_of(agency: Agency, step: Step) -> list[str]:
     """The tools that the step's own work can call, fallbacks included."""
-    role = agency.roles.get(step.role or "")
-    names = [*(role.reachable_tools if role else ()), *([step.tool] if step.tool else ())]
+    names = [step.tool] if step.tool else []
+    for role in roles_of(agency, step):
+        delegated = (name for name in role.delegates if step.plan.depth and name not in agency.roles)
+        names += (name for name in (*role.reachable_tools, *delegated) if name not in names)
     for name in names:
         fallback = agency.tools[name].fallback if name in agency.tools else None
         if fallback and fallback not in names:
@@ -117,17 +143,29 @@ def approvers_of(agency: Agency, step: Step, name: str) -> tuple[Decider, ...]:
     if tool.approval is not None:
         return tool.approval
     # The author fixes where a `notify` step sends to; a role could send anything, at any time.
-    harmless = not tool.writes or (tool.use == "notify" and step.tool is not None)
+    harmless = not tool.writes or (tool.use == "notify" and step.tool is not None and not step.planned)
     return () if harmless else (Decider(by="person"),)
 
 
 def deciders_of(agency: Agency, step: Step) -> list[Decider]:
-    role = agency.roles.get(step.role or "")
     return [
         *(step.review.by if step.review else ()),
+        *step.plan.review,
+        *(step.plan.accepted_by or ()),
         *(d for name in tools_of(agency, step) for d in approvers_of(agency, step, name)),
-        *(d for grant in (role.may_request if role else ()) for d in grant.by),
+        *(d for role in roles_of(agency, step) for grant in role.may_request for d in grant.by),
     ]
+
+
+def output_uses(agency: Agency) -> list[Use]:
+    texts = agency.output if isinstance(agency.output, dict) else {"": agency.output}
+    return [Use(agency.at, f"output.{key}".rstrip("."), text, "expression") for key, text in texts.items() if text]
+
+
+def memory_paths(agency: Agency) -> list[str]:
+    paths = [path for step in agency.flow.values() for path in dependencies(agency, step).paths]
+    paths += (path for use in output_uses(agency) if use.roots() for path in use.paths())
+    return list(dict.fromkeys(path for path in paths if root_of(path) == MEMORY))
 
 
 class Dependencies(NamedTuple):

@@ -3,9 +3,8 @@
 import msgspec
 from msgspec.structs import replace
 
-from agency_agents.core.contracts import closed
 from agency_agents.core.messages import Message, Reply, Request, ToolCall
-from agency_agents.definition.schemas import EVIDENCE
+from agency_agents.definition.schemas import EVIDENCE, closed
 from agency_agents.models.sketch import sketch
 from agency_agents.values import dumps
 

@@ -70,11 +70,8 @@ class _Approval(Proposal):
         self._covers, self._schema, self._faults = covers, schema, faults
 
     def for_role(self, shown: dict[str, Any]) -> Assignment:
-        async def as_it_is(job: Job, value: Any) -> tuple[Any, list[str]]:
-            return value, []
-
         proposal = {"request": self._title, **self.for_tool()} | ({"then": self._covers} if self._covers else {})
-        return Assignment(shown | {"proposal": proposal}, prompts.APPROVE, APPROVAL, as_it_is)
+        return Assignment(shown | {"proposal": proposal}, prompts.APPROVE, APPROVAL)
 
     def for_tool(self) -> dict[str, Any]:
         return {"tool": self._tool, "arguments": self.value}

@@ -4,10 +4,13 @@ from collections.abc import Awaitable, Callable
 from itertools import count
 from typing import Any
 
+from msgspec.structs import replace
+
 from agency_agents.core import events as ev
 from agency_agents.core.answers import WORDS
 from agency_agents.core.reading import Reading
-from agency_agents.core.state import FINISHED, Task
+from agency_agents.core.workbench import FINISHED, Task
+from agency_agents.definition.agency import Agency, ModelSpec, Role, Step
 from agency_agents.definition.expressions import ExpressionError
 from agency_agents.runtime.job import ALWAYS, Attempt, Job
 from agency_agents.runtime.run import Failure, Run, Skipped, Waiting
@@ -29,11 +32,12 @@ async def perform(run: Run, task: Task, work: Work, on_failure: str) -> None:
     try:
         output, attempt = await _attempts(run, task, work, on_failure, newer)
     except Waiting as waiting:
-        asked = waiting.question
-        add(ev.TaskMoved(task.id, "blocked", asked.text.partition("\n")[0], question=asked.id))
+        asked, *others = waiting.questions
+        also = tuple(other.id for other in others)
+        add(ev.TaskMoved(task.id, "blocked", asked.text.partition("\n")[0], question=asked.id, also=also))
         raise
     except Skipped as skipped:
-        add(ev.TaskMoved(task.id, "skipped", str(skipped), read=newer))
+        add(ev.TaskMoved(task.id, "skipped", skipped.reason, skipped.code, read=newer))
     except Failure as failure:
         add(ev.TaskMoved(task.id, "failed", failure.cause, code=failure.code))
     else:
@@ -46,25 +50,24 @@ async def subtask(job: Job, to: str, work: Work, step: str = "", goal: str = "")
     """A task done on behalf of another, such as a review. Its id is the key where it began."""
     run = job.run
     if job.key not in run.state.tasks:
-        run.journal.add(ev.TaskCreated(job.key, step or job.step.name, to, job.task.id, goal))
+        run.journal.add(ev.TaskCreated(job.key, step or job.step.name, to, job.task.id, goal, flow=job.flow.id))
     task = run.state.tasks[job.key]
-    await perform(run, task, work, run.agency.flow[step].on_failure if step else "fail")
+    await perform(run, task, work, job.agency.flow[step].on_failure if step else "fail")
     return task
 
 
 async def _attempts(run: Run, task: Task, work: Work, on_failure: str, newer: dict[str, int]) -> tuple[Any, Attempt]:
     """`newer` gets the versions that its reopenings made. Later attempts read those too."""
-    step = run.agency.flow[task.card.step]
-    role = run.agency.roles.get(task.card.to) if task.card.parent or step.role else None
-    chain = run.agency.chain(role) if role else (None,)
+    stage = run.stage(task.card.flow)
+    step, role, chain = _doer(stage.flow.agency, task)
     model, retried = 0, ""
     amendments: tuple[str, ...] = ()
     history: list[str] = []
     for n in count(1):
-        reading = Reading(run.state, step, run.program.needs[step.name], task.read | newer)
+        reading = Reading(run.state, stage.flow, step, stage.program.needs[step.name], task.read | newer)
         held = dict.fromkeys(role.tools if role else (task.card.to,), ALWAYS)
         attempt = Attempt(reading, role, chain[model], held, reading.outside, amendments, retried)
-        job = Job(run, task, step, attempt, task.id if n == 1 else f"{task.id}/attempt-{n}")
+        job = Job(run, stage, task, step, attempt, task.id if n == 1 else f"{task.id}/attempt-{n}")
         if (ended := job.recall("failure")) is None:
             try:
                 return await work(job), attempt
@@ -92,6 +95,14 @@ async def _attempts(run: Run, task: Task, work: Work, on_failure: str, newer: di
     raise AssertionError
 
 
+def _doer(agency: Agency, task: Task) -> tuple[Step, Role | None, tuple[ModelSpec | None, ...]]:
+    step = agency.flow[task.card.step]
+    role = agency.roles.get(task.card.to) if task.card.parent or step.role else None
+    if role and role.delegates and step.planned and task.card.parent:  # a planner accepts a task with no tools
+        role = replace(role, tools=(), may_request=())
+    return step, role, agency.chain(role) if role else (None,)
+
+
 def _record_failure(job: Job, error: Failure | ExpressionError | RecursionError) -> ev.Decided:
     if isinstance(error, RecursionError):
         error = Failure("too-deep", "its data is nested too deeply")
@@ -104,8 +115,9 @@ def _record_failure(job: Job, error: Failure | ExpressionError | RecursionError)
 
 def _last_resort(job: Job, failure: Failure, on_failure: str, history: list[str]) -> ev.Answered:
     if on_failure == "skip":
-        job.record("gap", f"skipped after it failed: {failure.cause}")
-        raise Skipped(f"it failed: {failure.cause}")
+        if not job.flow.start or job.flow.kind == "agency":  # a planner or a panel says what came of it
+            job.record("gap", f"skipped after it failed: {failure.cause}")
+        raise Skipped(f"it failed: {failure.cause}", failure.code)
     if on_failure == "fail":
         raise failure
     text = f"'{job.task.id}' ({job.task.card.to}) failed: {failure.cause}"

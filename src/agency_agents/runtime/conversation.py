@@ -10,6 +10,8 @@ from agency_agents.core.answers import WORDS
 from agency_agents.core.choices import Choices, quotable, with_escapes
 from agency_agents.core.contracts import ASK, GIVE_UP, Contract, Delivery, Violation
 from agency_agents.core.messages import Frame, Message, Offer, Reply, estimate_tokens
+from agency_agents.core.plans import ByReference
+from agency_agents.definition.uses import root_of
 from agency_agents.runtime.job import Job
 from agency_agents.runtime.model_gate import call_model
 from agency_agents.runtime.run import Failure
@@ -21,6 +23,10 @@ Vet = Callable[[Job, Any], Awaitable[tuple[Any, list[str]]]]
 """Checks a value. Returns it, perhaps with its quotes widened, and what is wrong with it."""
 
 
+async def _as_it_is(job: Job, value: Any) -> tuple[Any, list[str]]:
+    return value, []
+
+
 @dataclass(slots=True)
 class Assignment:
     """What a role is asked for."""
@@ -28,7 +34,7 @@ class Assignment:
     shown: dict[str, Any]
     goal: str
     contract: Contract
-    vet: Vet
+    vet: Vet = _as_it_is
     acceptance: Iterable[str] = ()
     cites: bool = False
     """Its quotes and figures will be held to the evidence rules."""
@@ -38,6 +44,9 @@ class Assignment:
     may_ask: bool = True
     failed_checks: int = 0
     """How often this work has been sent back already."""
+    chances: str = "three times"
+    results: Collection[str] = ()
+    """Those of `shown` that its own tasks made."""
 
 
 class Conversation:
@@ -45,7 +54,7 @@ class Conversation:
         role, spec = job.attempt.role, job.attempt.model
         assert role and spec
         self._job, self._assignment, self._role = job, assignment, role
-        self._model = job.run.model(spec)
+        self._model = job.stage.model(spec)
         many = len(job.attempt.tools) > self._model.one_stage_tools
         self._belt = Toolbelt(job, role.routing == "two-stage" if role.routing else many)
         self._messages = [Message("user", self._opening())]
@@ -57,13 +66,20 @@ class Conversation:
 
     def _opening(self) -> str:
         attempt, assignment = self._job.attempt, self._assignment
-        shown = assignment.shown
-        if self._job.run.program.cites:
-            attempt.receive(reached := attempt.reading.sources_behind(shown))
+        shown = self._shown = {name: self._handed_over(name, value) for name, value in assignment.shown.items()}
+        if self._job.program.cites:
+            attempt.receive(reached := attempt.reading.sources_behind(assignment.shown))
             unnamed = [source.address for source in reached if source.whole]
             shown = shown | {"sources": unnamed} if assignment.cites and unnamed else shown
         goal = "\n".join([assignment.goal, *map(prompts.from_person, attempt.amendments)])
         return prompts.opening(shown, goal.strip(), assignment.acceptance)
+
+    def _handed_over(self, name: str, value: Any) -> Any:
+        """What another step made comes by reference when it is large. Work to judge or revise never does."""
+        root, flow = root_of(name), self._job.flow
+        made = root != "input" and (root in flow.steps or root in flow.given or name in self._assignment.results)
+        large = made and len(as_text(value)) > self._role.limits.inline
+        return self._belt.by_reference(value) if large else value
 
     async def deliver(self) -> Any:
         if self._assignment.cites and not self._can_look() and self._narrowed() is None:
@@ -87,7 +103,7 @@ class Conversation:
         raise Failure("turn-limit", f"it had not delivered after {limit}", fallback=True)
 
     async def _reply(self, turn: Job) -> Reply:
-        offers = self._belt.offers() if self._role.reachable_tools else ()
+        offers = self._belt.offers()
         if offers and not self._turns_left:
             self._say(prompts.LAST_TURN)
         if self._broken or not self._turns_left:
@@ -95,7 +111,7 @@ class Conversation:
         # A turn that was sent before a note came must look the same on a second pass.
         sent = turn.run.state.calls.get(turn.key)
         self._take_notes(sent.notes_seen if sent else len(turn.run.state.notes))
-        system = self._job.run.program.systems[self._role.id]
+        system = self._job.program.systems[self._role.id]
         frame = Frame(self._role.id, system, self._schema(offers), offers, self._role.temperature)
         reply = await self._send(turn, frame)
         self._messages.append(Message("assistant", reply.text, reply.calls, opaque=reply.opaque))
@@ -112,7 +128,7 @@ class Conversation:
                 raise Failure("window", cause, fallback=True)
             return await call_model(turn, frame, messages, self._last_key, self._journalled)
         except Failure as failure:
-            if failure.code == "window" and (shown := self._assignment.shown):
+            if failure.code == "window" and (shown := self._shown):
                 size, name = max((estimate_tokens(as_text(v)), name) for name, v in shown.items())
                 failure.cause += f"; the largest read is '{name}', at about {size:,} tokens"
             raise
@@ -121,7 +137,9 @@ class Conversation:
         """Pass on those of the run's first `known` notes that are new, and for this task."""
         task, step = self._job.task, self._job.step
         new, self._notes = self._job.run.state.notes[self._notes : known], known
-        mine = [n for n in new if n.task in (task.id, step.name) and task.card.to == step.role]
+        mine = [
+            n for n in new if n.task in (task.id, "" if task.card.flow else step.name) and task.card.to == step.role
+        ]
         for note in mine:
             self._say(prompts.from_person(note.text))
         return bool(mine)
@@ -135,22 +153,27 @@ class Conversation:
         if assignment.choices:
             return with_escapes(assignment.choices())
         body = self._narrowed() if assignment.cites else assignment.contract.body
+        if isinstance(assignment.contract, ByReference):
+            body = assignment.contract.choices(body)
         has_looked = self._belt.results or self._job.attempt.sources
         must_look = assignment.cites and offers and self._can_look() and not has_looked
         return None if must_look else with_escapes(body)
 
     def _can_look(self) -> bool:
         """Whether a tool of its own could bring it evidence."""
-        return any(self._job.run.agency.tools[name].cite for name in self._role.reachable_tools)
+        return any(self._job.agency.tools[name].cite for name in self._role.reachable_tools)
 
     def _narrowed(self) -> Schema | None:
         """The contract with this task's real choices in it. Only a tool's result changes them."""
         assignment, results = self._assignment, self._belt.results
         if len(results) not in self._choices:
             sources = list(self._job.attempt.sources.values())
-            found = quotable(sources, "\n".join((all_text(assignment.shown), *results)))
+            found = quotable(sources, "\n".join((all_text(self._shown), *results)))
             quotes = [q for q in found if not any(q[0] in used for used in assignment.used_quotes)]
-            self._choices[len(results)] = Choices(quotes, sources, self._job.run.input_text).narrow(assignment.contract)
+            contract = (
+                assignment.contract.whole if isinstance(assignment.contract, ByReference) else assignment.contract
+            )
+            self._choices[len(results)] = Choices(quotes, sources, self._job.stage.input_text).narrow(contract)
         return self._choices[len(results)]
 
     def _seen(self) -> str:
@@ -208,7 +231,7 @@ class Conversation:
         listed = turn.record("check", "; ".join(problems)).text
         self._failed_checks += 1
         if self._failed_checks > MAX_CHECK_RETRIES:
-            cause = f"its work failed its checks three times: {listed}"
+            cause = f"its work failed its checks {self._assignment.chances}: {listed}"
             raise Failure("checks", cause, fallback=True)
         if self._model.takes_choices:
             # A small model that is shown its failed reply copies it, so it starts afresh.

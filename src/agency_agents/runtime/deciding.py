@@ -105,12 +105,12 @@ async def _delegated(job: Job, decider: Decider, proposal: Proposal) -> Ruling |
 
     async def as_tool(inner: Job) -> Any:
         offered = proposal.for_tool()
-        takes = properties_of(job.run.program.tool_contracts(decider.by)[0].shape)
+        takes = properties_of(job.program.tool_contracts(decider.by)[0].shape)
         pool = shown | (proposal.value if isinstance(proposal.value, dict) else {}) | {"proposal": offered} | offered
         arguments = {name: pool[name] for name in takes if name in pool} if takes else offered
         return (await call_tool(inner.at("call"), decider.by, arguments, approved=True)).result
 
-    task = await subtask(job, decider.by, as_role if decider.by in job.run.agency.roles else as_tool)
+    task = await subtask(job, decider.by, as_role if decider.by in job.agency.roles else as_tool)
     job.attempt.outside |= task.outside  # its reasons go back to the author
     if task.state != "done":
         return job.record("escalation", undecided(decider.by, task.reason)).text

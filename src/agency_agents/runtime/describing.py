@@ -89,7 +89,7 @@ def _names(agency: Agency) -> set[str]:
         *(d for grant in grants for d in grant.by),
     ]
     names = [
-        *(name for role in roles for name in role.reachable_tools),
+        *(name for role in roles for name in (*role.reachable_tools, *role.delegates)),
         *(call.tool for step in steps for call in (step, step.verify, step.undo) if call),
         *(tool.fallback for tool in tools),
         *(decider.by for decider in deciders if decider.by not in agency.roles),

@@ -10,8 +10,8 @@ from collections.abc import Awaitable, Callable, Coroutine
 from typing import Any
 
 from agency_agents.core import events as ev
-from agency_agents.core.state import Call
 from agency_agents.core.usage import Usage
+from agency_agents.core.workbench import Call
 from agency_agents.errors import AgencyError, CallError
 from agency_agents.runtime import ledger
 from agency_agents.runtime.job import Job

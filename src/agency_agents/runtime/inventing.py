@@ -63,7 +63,7 @@ class Author:
         self._request, self._frame, self._random = request, request.frame, random
         self._task = state.tasks[state.calls[request.key].started.task]
         self._words = words_in(request.messages[0].text)
-        tools = state.agency.tools
+        tools = program.agency.tools
         self._reads = [o for o in self._frame.tools if o.name in tools and not tools[o.name].writes]
 
     @property
@@ -77,7 +77,7 @@ class Author:
         return self._frame.schema is None or bool(wants and self._reads)
 
     def tool_call(self, name: str = "", given: dict[str, Any] | None = None) -> Call:
-        tools = self._state.agency.tools
+        tools = self._program.agency.tools
         citing = [offer for offer in self._reads if tools[offer.name].cite]
         offers = [o for o in self._frame.tools if o.name == name] if name else citing or self._reads
         if not (offers := offers or ([] if name else list(self._frame.tools[:1]))):
@@ -89,7 +89,7 @@ class Author:
         tool = tools.get(offer.name)
         if tool and tool.use == "knowledge.search" and len(self._request.messages) > 1:
             # The prompt's words found nothing, so it borrows some from the documents.
-            folder = Path(self._state.agency.folder, self._open_kind(tool).options.path)
+            folder = Path(self._program.agency.folder, self._open_kind(tool).options.path)
             arguments["query"] += " " + sample({}, self._random, _words_under(folder))
         return Call(offer.name, arguments | (given or {}))
 
@@ -111,14 +111,18 @@ class Author:
         return value
 
     def _checks(self) -> tuple[list[Check], dict[str, Any]]:
-        agency, card = self._state.agency, self._task.card
+        agency, card = self._program.agency, self._task.card
         step = agency.flow[card.step]
         wanted = list(uses.checks_of(agency, step)) if card.to == step.role else []
+        if "/planning-" in self._request.key.removeprefix(self._task.id):
+            wanted = []
         if step.parts or "/revision-" in self._request.key:  # it writes just a piece of the output
             wanted = [Check(keeps=check.keeps, forbids=check.forbids) for check in wanted]
         if not wanted:
             return [], {}
-        reading = Reading(self._state, step, self._program.needs[step.name], self._task.read)
+        reading = Reading(
+            self._state, self._state.flow_of(self._task), step, self._program.needs[step.name], self._task.read
+        )
         if step.each and card.index is not None:
             reading.focus(card.index)
         return wanted, reading.scope

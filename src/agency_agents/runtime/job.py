@@ -12,11 +12,13 @@ from typing import Any
 from agency_agents.core import events as ev
 from agency_agents.core.reading import Reading
 from agency_agents.core.sources import Source
-from agency_agents.core.state import Task
 from agency_agents.core.usage import NOTHING, Usage
-from agency_agents.definition.agency import ModelSpec, Role, Step
+from agency_agents.core.workbench import Flow, Task
+from agency_agents.definition.agency import Agency, ModelSpec, Role, Step
 from agency_agents.definition.expressions import evaluate
+from agency_agents.runtime.program import Program
 from agency_agents.runtime.run import Run, Skipped
+from agency_agents.runtime.stage import Stage
 from agency_agents.values import plain
 
 ALWAYS = float("inf")
@@ -49,13 +51,27 @@ class Attempt:
 @dataclass(slots=True)
 class Job:
     run: Run
+    stage: Stage
     task: Task
     step: Step
     attempt: Attempt
     key: str
 
+    @property
+    def flow(self) -> Flow:
+        return self.stage.flow
+
+    @property
+    def agency(self) -> Agency:
+        """The one that its flow belongs to, which may lie within the run's."""
+        return self.stage.flow.agency
+
+    @property
+    def program(self) -> Program:
+        return self.stage.program
+
     def at(self, name: str) -> "Job":
-        return Job(self.run, self.task, self.step, self.attempt, f"{self.key}/{name}")
+        return Job(self.run, self.stage, self.task, self.step, self.attempt, f"{self.key}/{name}")
 
     def move(self, state: ev.TaskState) -> None:
         if self.key not in self.run.state.moves:
@@ -79,14 +95,17 @@ class Job:
     def now(self) -> float:
         return float(self.record("clock", data=time.time()).data)
 
-    def ask(self, kind: str, text: str, choices: tuple[str, ...], **more: Any) -> ev.Answered:
-        """Ask a person. `skip` and `abort` mean the same everywhere, and are acted on here."""
+    def ask(self, kind: str, text: str, choices: tuple[str, ...], key: str = "", **more: Any) -> ev.Answered:
+        """Ask a person. `skip` and `abort` mean the same everywhere, and are acted on here.
+
+        Tasks that give the same `key` share the question.
+        """
         deadline = self.step.deadline
         if deadline and kind != "outcome":  # whether a write happened has no safe default
             leaving = (deadline.default, "skip", "reject")
             if choice := next((c for c in leaving if c in choices), None):
                 more |= {"deadline": time.time() + deadline.after, "default": (choice, deadline.text)}
-        answer = self.run.ask(f"{self.key}/{kind}", kind, text, choices, task=self.task.id, **more)
+        answer = self.run.ask(key or f"{self.key}/{kind}", kind, text, choices, task=self.task.id, **more)
         said = f"{answer.by} chose to {answer.choice} it" + (f": {answer.value}" if answer.value else "")
         if answer.choice == "skip":
             raise Skipped(said)

@@ -19,9 +19,9 @@ _LINGER_SECONDS = 0.002
 
 
 class Journal:
-    def __init__(self, state: RunState, tail: Tail, commits: "Commits", listener: Listener | None) -> None:
+    def __init__(self, state: RunState, tail: Tail, commits: "Commits", listeners: list[Listener]) -> None:
         self.state, self.tail = state, tail
-        self._commits, self._listener = commits, listener
+        self._commits, self._listeners = commits, listeners
         self._waiters: list[asyncio.Future[None]] = []
         self.error: Exception | None = None
         self.on_error: Callable[[Exception], None] | None = None
@@ -33,8 +33,8 @@ class Journal:
         self.state.apply(event)
         self.tail.events.append(event)
         self._commits.expect(self)
-        if self._listener:
-            self._listener(self.state, event)
+        for listener in self._listeners:
+            listener(self.state, event)
 
     async def commit(self) -> None:
         if self.tail.events and not self.error:

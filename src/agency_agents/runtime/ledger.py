@@ -16,6 +16,7 @@ from agency_agents.runtime.loading import tiers_in_use
 from agency_agents.runtime.run import Failure, Halted, Run
 
 EXPECTED_TOKENS_FACTOR = 4
+_BYTES_PER_TOKEN = 3
 
 
 def changed_budget(agency: Agency, budget: Budget, changes: Mapping[str, Any]) -> Budget:
@@ -23,22 +24,23 @@ def changed_budget(agency: Agency, budget: Budget, changes: Mapping[str, Any]) -
     given = build(Budget, Node.of(dict(changes), "--budget"), problems)
     if problems or given is None:
         raise UsageError("bad-budget", problems[0].cause, problems[0].fix)
-    chains = (agency.models[tier] for tier in tiers_in_use(agency))
+    chains = (one.models[tier] for one in agency.tree() for tier in tiers_in_use(one))
     if "cost_usd" in changes and (unpriced := [s.use for c in chains for s in c if s.price is None]):
         cause = f"the price of '{unpriced[0]}' is unknown, so a money budget could not be kept"
         raise UsageError("unknown-price", cause, "give the model a `price`, or set a budget in tokens")
     return replace(budget, **{key: getattr(given, key) for key in changes})
 
 
-async def reserve(run: Run, worst_case: Callable[[], Usage]) -> Usage:
+async def reserve(run: Run, worst_case: Callable[[], Usage | None]) -> Usage:
     """Wait until a call's worst case fits beside those in flight; halt the run if it never will.
 
     The caller journals its intent with no `await` in between: that is the reservation.
     """
     state = run.state
     while not run.halted:
-        wanted = worst_case()
-        if not usage.exceeded(state.budget, state.spent + state.reserved + wanted):
+        if (wanted := worst_case()) is None:  # its planner's calls in flight are in the way
+            pass
+        elif not usage.exceeded(state.budget, state.spent + state.reserved + wanted):
             if _fits_overall(run, wanted):
                 return wanted
         elif not state.busy:
@@ -91,6 +93,28 @@ def tokens_left(job: Job, about_to_use: int = 0) -> int | None:
         cause = f"it used {used:,} of {cap:,} tokens{needs}; raise {key} at {role.at.of(key)}"
         raise Failure("token-limit", cause, fallback=True)
     return left
+
+
+def planners_room(job: Job, prompt_bytes: int, cap: int) -> int | None:
+    """A delegated task spends from the `limits.tokens` of each planner above it.
+
+    Returns the longest reply that they leave, or None until their calls in flight have settled.
+    """
+    state = job.run.state
+    for task in state.lineage(job.task)[1:] if job.flow.start else ():
+        planner = state.flow_of(task).agency.roles.get(task.card.to)
+        if not (planner and planner.delegates and (limit := planner.limits.tokens)):
+            continue
+        calls = [call for key, call in state.calls.items() if key.startswith(f"{task.id}/")]
+        used, flying = sum(call.usage.tokens for call in calls), any(call.in_flight for call in calls)
+        room = limit - used - prompt_bytes // _BYTES_PER_TOKEN
+        if room < cap and flying:
+            return None
+        if room < MIN_OUTPUT_TOKENS:
+            fix = f"raise limits.tokens at {planner.at.of('limits.tokens')}"
+            raise Failure("token-limit", f"its planner has used {used:,} of {limit:,} tokens; {fix}")
+        cap = min(cap, room)
+    return cap
 
 
 def seconds_left(job: Job) -> float:

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from agency_agents.definition import code, load, uses
 from agency_agents.definition.agency import TIERS, Agency, ModelSpec, Place
 from agency_agents.definition.check import check
+from agency_agents.definition.distilling import with_distilling
 from agency_agents.errors import DefinitionError, Problem, UsageError, suggest
 from agency_agents.models import EMBEDDED
 from agency_agents.runtime.describing import described, reported, without_unnamed
@@ -20,18 +21,50 @@ _COMMAND_LINE = Place("--model")
 
 
 async def load_agency(
-    world: World, folder: Path, registry: Mapping[str, Any], model: ModelChoice = None
+    world: World, folder: Path, registry: Mapping[str, Any], model: ModelChoice = None, above: tuple[Agency, ...] = ()
 ) -> tuple[Agency, list[Problem]]:
-    """The agency with every problem in it, warnings included."""
+    """The agency with every problem in it, warnings included. It is a step of the last one `above`."""
     problems: list[Problem] = []
     agency = load.load(folder, problems, registry)
     if any(problem.code == "bad-code" for problem in problems):
         raise DefinitionError(problems)  # every function would be reported as missing too
     agency = without_unnamed(agency, await described(world, agency, problems), problems)
+    if above:
+        agency = _sharing(agency, above[-1])
+    for path, step in {step.agency: step for step in agency.flow.values() if step.agency}.items():
+        with reported(world, step.at, "agency", problems):
+            inner, found = await load_agency(
+                world, _inner_folder(path, (*above, agency)), registry, model, (*above, agency)
+            )
+            agency = _with_inner(agency, path, inner)
+            problems += (replace(problem, file=f"{path}/{problem.file}") for problem in found)
+    agency = with_distilling(agency, problems)
     agency = replace(agency, models=_chosen(world, agency, model))
     agency = replace(agency, models=_priced(world, agency, problems))
     functions = [name for name, value in code.load_code(folder).items() if callable(value)]
     return agency, [*problems, *check(agency, functions)]
+
+
+def _inner_folder(path: str, above: tuple[Agency, ...]) -> Path:
+    beside = Path(above[-1].folder, Path(path).expanduser())
+    folder = load.find(beside if beside.exists() or not (load.BUNDLED / path).is_dir() else load.BUNDLED / path)
+    if str(folder) in (agency.folder for agency in above):
+        raise UsageError("cycle", f"'{path}' would be a step of itself", "name another agency")
+    return folder
+
+
+def _sharing(inner: Agency, outer: Agency) -> Agency:
+    """An agency that is a step has the budget of the one above, and its models if that names any."""
+    shared = {tier: tuple(_located(spec, Path(outer.folder)) for spec in specs) for tier, specs in outer.models.items()}
+    models = dict.fromkeys(inner.models, ()) | shared if shared else inner.models
+    return replace(inner, models=models, budget=outer.budget)
+
+
+def _with_inner(agency: Agency, path: str, inner: Agency) -> Agency:
+    """They share one memory, so the step reads whatever of it the inner agency does."""
+    recalls = tuple(uses.memory_paths(inner))
+    flow = {n: replace(s, may_read=s.may_read + recalls) if s.agency == path else s for n, s in agency.flow.items()}
+    return replace(agency, flow=flow, agencies=agency.agencies | {path: inner})
 
 
 def _located(spec: ModelSpec, folder: Path) -> ModelSpec:
@@ -71,7 +104,7 @@ def _chosen(world: World, agency: Agency, model: ModelChoice) -> dict[str, tuple
 
 
 def tiers_in_use(agency: Agency) -> set[str]:
-    names = {step.role for step in agency.flow.values()}
+    names = {role.id for step in agency.flow.values() for role in uses.roles_of(agency, step)}
     names |= {d.by for step in agency.flow.values() for d in uses.deciders_of(agency, step)}
     models = (role.model for role in agency.roles.values() if role.id in names)
     return {tier if agency.models.get(tier) else "default" for tier in models}

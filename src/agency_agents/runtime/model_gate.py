@@ -7,9 +7,8 @@ import msgspec
 from agency_agents.core import events as ev
 from agency_agents.core.bounds import MODEL_RETRIES
 from agency_agents.core.messages import Frame, Message, Reply, Request, estimate_tokens
-from agency_agents.core.state import Call
 from agency_agents.core.usage import Usage, charge, exceeded
-from agency_agents.definition.agency import Role
+from agency_agents.core.workbench import Call
 from agency_agents.errors import SetupError
 from agency_agents.models.base import Model
 from agency_agents.models.sketch import sketch
@@ -23,22 +22,24 @@ _PROVIDER_TOKENS = 400
 
 async def call_model(job: Job, frame: Frame, messages: tuple[Message, ...], follows: str, known: int) -> Reply:
     """The first `known` messages are in the journal already, under the call that this follows."""
-    run, spec, role = job.run, job.attempt.model, job.attempt.role
-    assert spec and role
-    model = run.model(spec)
+    run, spec = job.run, job.attempt.model
+    assert spec
+    model = job.stage.model(spec)
     stored = msgspec.Raw(msgspec.json.encode(frame))  # it can be large, so it is encoded once
     encoded = msgspec.json.encode((spec.use, stored, messages))
     hash = hashlib.sha256(encoded).hexdigest()[:16]
     notes = earlier.notes_seen if (earlier := run.state.calls.get(job.key)) else len(run.state.notes)
-    cap = _output_cap(job, role, frame, messages)
+    cap = _output_cap(job, frame, messages)
 
-    def worst_case() -> Usage:
+    def worst_case() -> Usage | None:
+        if (room := ledger.planners_room(job, len(encoded), cap)) is None:
+            return None
         # No tokeniser makes more than a token of a byte, so this bound always holds.
-        worst = ledger.model_call(run, len(encoded) + _PROVIDER_TOKENS, cap, spec.price)
-        if worst.output_tokens == cap and not exceeded(run.state.budget, run.state.spent + worst):
+        worst = ledger.model_call(run, len(encoded) + _PROVIDER_TOKENS, room, spec.price)
+        if worst.output_tokens == room and not exceeded(run.state.budget, run.state.spent + worst):
             return worst
         bound = _closer_bound(model, frame, messages, run.state.calls.get(follows), known)
-        return ledger.model_call(run, min(len(encoded), bound) + _PROVIDER_TOKENS, cap, spec.price)
+        return ledger.model_call(run, min(len(encoded), bound) + _PROVIDER_TOKENS, room, spec.price)
 
     async def send(here: Job) -> Call:
         try:
@@ -70,11 +71,12 @@ async def call_model(job: Job, frame: Frame, messages: tuple[Message, ...], foll
         raise Failure(fault.code, f"{spec.use} failed: {fault.cause}", fallback=True)
     job.attempt.usage += call.usage
     ledger.tokens_left(job)
-    reply = call.result
-    return reply if isinstance(reply, Reply) else msgspec.convert(reply, Reply)
+    return call.result if isinstance(call.result, Reply) else msgspec.convert(call.result, Reply)
 
 
-def _output_cap(job: Job, role: Role, frame: Frame, messages: tuple[Message, ...]) -> int:
+def _output_cap(job: Job, frame: Frame, messages: tuple[Message, ...]) -> int:
+    role = job.attempt.role
+    assert role
     cap = role.limits.output_tokens
     if not (role.limits.tokens or role.expected_tokens):
         return cap

@@ -7,25 +7,69 @@ from typing import Any
 
 from agency_agents.core import prompts
 from agency_agents.core.contracts import Contract
+from agency_agents.core.workbench import Flow
 from agency_agents.definition import code, uses
-from agency_agents.definition.agency import Agency
-from agency_agents.definition.check_paths import task_schema
+from agency_agents.definition.agency import LONG_TERM, MEMORY, Agency, ModelSpec
+from agency_agents.definition.check_paths import cites, own_contract
 from agency_agents.runtime.loading import tiers_in_use
+from agency_agents.values import split_path
 
 
 class Program:
-    def __init__(self, agency: Agency) -> None:
-        self.agency = agency
+    def __init__(self, agency: Agency, outer: "Program | None" = None, written: "Program | None" = None) -> None:
+        self.agency, self._written = agency, written
         self.needs = {name: uses.dependencies(agency, step) for name, step in agency.flow.items()}
         self.readers: dict[str, list[str]] = {name: [] for name in agency.flow}
         for name, needs in self.needs.items():
             for other in needs.all:
                 self.readers[other].append(name)
-        self.outputs = {name: Contract(task_schema(agency, step)) for name, step in agency.flow.items()}
-        self.cites = any(contract.cites for contract in self.outputs.values())
-        self.systems = {id: prompts.system(role, Contract(role.output).cites) for id, role in agency.roles.items()}
-        self.tiers = tiers_in_use(agency)
-        self._tools: dict[str, tuple[Contract, Contract]] = {}
+        roots = {name: set(map(uses.root_of, needs.paths)) for name, needs in self.needs.items()}
+        ttls = {name: step.ttl for name, step in agency.flow.items() if step.ttl is not None}
+        self.perishables = {name: {n: ttl for n, ttl in ttls.items() if n in roots[name]} for name in agency.flow}
+        """For each step: those that it reads which expire, with their `ttl`."""
+        self.recalls = {name for name in agency.flow if MEMORY in roots[name]}
+        self.outputs = {name: Contract(own_contract(agency, step)) for name, step in agency.flow.items()}
+        self.cites: bool = bool(outer and outer.cites) or any(map(cites, agency.tree()))
+        self.systems: dict[str, str] = (
+            written.systems
+            if written
+            else {id: prompts.system(role, Contract(role.output).cites) for id, role in agency.roles.items()}
+        )
+        self._tools: dict[str, tuple[Contract, Contract]] = written._tools if written else {}
+        self._agencies: dict[int, Program] = {}
+
+    @property
+    def written(self) -> "Program":
+        """That of the agency as its author wrote it, where this is of a plan or a panel."""
+        return self._written or self
+
+    def within(self, flow: Flow) -> "Program":
+        if flow.kind != "agency":
+            return Program(flow.agency, self, self.written)
+        if id(flow.agency) not in self._agencies:
+            self._agencies[id(flow.agency)] = Program(flow.agency, self)
+        return self._agencies[id(flow.agency)]
+
+    @cached_property
+    def chains(self) -> list[tuple[ModelSpec, ...]]:
+        """Of the models that a run can use."""
+        return [one.models[tier] for one in self.agency.tree() for tier in tiers_in_use(one)]
+
+    @cached_property
+    def memory_keys(self) -> list[str]:
+        """Those that it reads. A bare `memory` is all that it remembers."""
+        paths = map(split_path, uses.memory_paths(self.agency))
+        return list(dict.fromkeys(str(key) for path in paths for key in path[1:2] or self._remembered))
+
+    @cached_property
+    def updates_memory(self) -> list[str]:
+        """The keys that it both reads and writes."""
+        return [key for key in self.memory_keys if key in self._remembered]
+
+    @cached_property
+    def _remembered(self) -> list[str]:
+        keys = (step.remember for one in self.agency.tree() for step in one.flow.values())
+        return [key for key in keys if key and key != LONG_TERM]
 
     def tool_contracts(self, name: str) -> tuple[Contract, Contract]:
         """For its arguments, and for its result."""
@@ -55,8 +99,8 @@ class Program:
     @cached_property
     def after_a_role(self) -> set[str]:
         """The steps whose reads a model can have shaped."""
-        found: set[str] = set()
+        found = set(self.recalls)
         for name in self.order:
-            if name in found or self.agency.flow[name].role:
+            if name in found or self.agency.flow[name].by not in (*self.agency.tools, "code", "person"):
                 found.update(self.readers[name])
         return found

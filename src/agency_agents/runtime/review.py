@@ -53,14 +53,14 @@ async def _reopen(job: Job, changes: Sequence[Mapping[str, Any]], work: Work) ->
         if here.key not in run.state.tasks:
             _watch_for_thrash(here)
         here.record("reopen", f"reopened '{step}': {change['fix']}")
-        task = await subtask(here, str(run.agency.flow[step].role), work, step, change["fix"])
+        task = await subtask(here, str(job.agency.flow[step].role), work, step, change["fix"])
         if task.state == "failed":
             raise Failure(task.code, f"reopening '{step}' failed: {task.reason}")
         if task.state == "skipped":
             continue
         if not here.recall("version"):
-            run.journal.add(ev.StepEnded(step, added=task.id))
-        attempt.reading.advance(step, here.record("version", data=run.state.artifact(step).version).data)
+            run.journal.add(ev.StepEnded(step, task.id, job.flow.id))
+        attempt.reading.advance(step, here.record("version", data=job.flow.artifact(step).version).data)
         attempt.outside |= task.outside
         material[f"new_material_{n}"] = task.output
     return material
@@ -90,7 +90,7 @@ class _Draft(Proposal):
         """What was put up for review in each round."""
         self._revisions = review.revisions
         self._rejections: list[str] = []
-        self._contract = job.run.program.outputs[job.step.name]
+        self._contract = job.program.outputs[job.step.name]
         self._verdict = verdicts.verdict_contract(review.may_reopen)
 
     def _faults(self, verdict: Any) -> list[str]:
@@ -124,6 +124,8 @@ class _Draft(Proposal):
         spent = len(self.versions) > self._revisions or detectors.all_alike(self.versions)
         if self._job.step.role and ruling.changes and not spent:
             return ruling
+        if self._job.step.planned:
+            raise Failure("rejected", f"it did not meet its criteria: {ruling.reason}")
         return "\n".join([f"It was rejected {counted(len(self._rejections), 'time')}:", *self._rejections])
 
     def ask(self, job: Job, why: str) -> ev.Answered:

@@ -4,41 +4,41 @@ import asyncio
 from collections import defaultdict
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from dataclasses import dataclass, field
-from functools import cached_property
+from dataclasses import InitVar, dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 from agency_agents.core import events as ev
-from agency_agents.core.reading import start_scope
 from agency_agents.definition import code
-from agency_agents.definition.agency import ModelSpec, Tool
-from agency_agents.definition.schemas import properties_of
 from agency_agents.errors import SetupError
-from agency_agents.models.base import Model
 from agency_agents.runtime.journal import Journal
 from agency_agents.runtime.pool import Pool
 from agency_agents.runtime.program import Program
-from agency_agents.runtime.twins import TwinModel, Twins, TwinTool
+from agency_agents.runtime.stage import Stage
+from agency_agents.runtime.twins import Faults
 from agency_agents.runtime.world import World
 from agency_agents.store.store import Store
-from agency_agents.tools.base import Kind
-from agency_agents.values import all_text, digest
+from agency_agents.values import digest
 
 
 class Waiting(Exception):
-    """The task has asked a person. It starts again from the top when the answer comes."""
+    """The task has asked a person. It starts again from the top when an answer comes."""
 
-    def __init__(self, question: ev.Question) -> None:
-        self.question = question
+    def __init__(self, *questions: ev.Question) -> None:
+        self.questions = list({question.id: question for question in questions}.values())
 
 
 class Halted(Exception):
     """The run is ending, so the task makes no further call."""
 
 
+@dataclass
 class Skipped(Exception):
-    """The task has no output, for the reason given."""
+    """The task has no output."""
+
+    reason: str
+    code: str = ""
+    """That of its failure, where it failed."""
 
 
 @dataclass
@@ -57,34 +57,52 @@ class Refused(Failure):
     """The gate would not make the call."""
 
 
-class Deciding(NamedTuple):
-    """From `approvals`. They are handed in because approvers themselves go through the gate."""
+class Procedures(NamedTuple):
+    """They are handed in because they recur: an approver goes through the gate, and a task can hold a flow."""
 
+    work: Callable[..., Awaitable[Any]]
     approve: Callable[..., Awaitable[dict[str, Any]]]
     grant: Callable[..., Awaitable[float]]
+
+
+class Scheduling(Protocol):
+    def wake(self) -> None: ...
+    def cancel(self) -> None: ...
 
 
 @dataclass(eq=False)
 class Run:
     journal: Journal
-    program: Program
+    program: InitVar[Program]
     world: World
     store: Store
-    deciding: Deciding
+    procedures: Procedures
     backoff: float
     """Seconds before the first retry."""
-    twins: Twins | None = None
+    faults: Faults
     pool: Pool | None = None
     halted: ev.RunMoved | None = None
+    crash: BaseException | None = None
+    schedulers: list[Scheduling] = field(default_factory=list)
+    """One for each flow that is being worked on."""
     settled: asyncio.Event = field(default_factory=asyncio.Event)
     """Pulsed when a reservation is settled."""
     same_call: defaultdict[str, asyncio.Lock] = field(default_factory=lambda: defaultdict(asyncio.Lock))
 
-    def __post_init__(self) -> None:
+    def __post_init__(self, program: Program) -> None:
         self.state = self.journal.state
-        self.agency = self.program.agency
+        self.top = Stage(self.state, self.state.top, program, self.world, self.faults)
+        self._stages = {"": self.top}
         if self.pool:
             self.settled = self.pool.settled
+
+    def stage(self, id: str) -> Stage:
+        if id not in self._stages:
+            flow = self.state.flows[id]
+            assert flow.start
+            outer = self.stage(self.state.tasks[flow.start.task].card.flow).program
+            self._stages[id] = Stage(self.state, flow, outer.within(flow), self.world, self.faults)
+        return self._stages[id]
 
     def halt(self, status: ev.Status, code: str, reason: str) -> Halted:
         """Start nothing new. Calls under way may finish, since they are paid for."""
@@ -93,43 +111,46 @@ class Run:
         self.settled.set()
         return Halted()
 
-    def model(self, spec: ModelSpec) -> Model:
-        if self.twins and not self.world.only_model:
-            return TwinModel(self.twins)
-        return self.world.model(spec)
+    def interrupt(self, code: str, reason: str) -> None:
+        """Stop now, without waiting for the calls under way."""
+        self.halt("stopped", code, f"{reason}. Continue: agency resume {self.state.id}")
+        self.cancel()
+
+    def cancel(self) -> None:
+        for scheduler in self.schedulers:
+            scheduler.cancel()
+
+    def give_up(self, error: BaseException) -> None:
+        """The journal cannot be written, or the runtime has a bug. The run stays resumable."""
+        self.crash = self.crash or error
+        self.interrupt("error", str(error))
 
     async def prepare_models(self) -> None:
         """Downloads and loading are not the run's working time, and a missing key costs nothing."""
-        for tier in self.program.tiers:
-            *preferred, last = self.agency.models[tier]
+        for *preferred, last in self.top.program.chains:
             for spec in preferred:
                 with suppress(SetupError):
-                    await self.world.ready(self.model(spec))
+                    await self.world.ready(self.top.model(spec))
                     break
             else:
-                await self.world.ready(self.model(last))
+                await self.world.ready(self.top.model(last))
 
     def confirm_code(self) -> None:
         """A run stores its definition but not tools.py, so a person says whether that may differ."""
-        folder = Path(self.agency.folder)
-        now = code.code_digest(folder)
-        if now == self.agency.code or self.agency.code is None or self.halted:
-            return
-        text = f"{folder / code.FILE} has changed since this run began. Use the new code?"
-        with suppress(Waiting):
-            if self.ask(f"code/{now}", "changed-code", text, ("continue", "abort")).choice == "abort":
-                self.halt("failed", "aborted", f"{code.FILE} changed, and a person chose to abort")
+        for agency in self.state.agency.tree():
+            now = code.code_digest(folder := Path(agency.folder))
+            if now == agency.code or agency.code is None or self.halted:
+                continue
+            text = f"{folder / code.FILE} has changed since this run began. Use the new code?"
+            with suppress(Waiting):
+                if self.ask(f"code/{now}", "changed-code", text, ("continue", "abort")).choice == "abort":
+                    self.halt("failed", "aborted", f"{code.FILE} changed, and a person chose to abort")
 
-    def kind(self, tool: Tool) -> Kind[Any]:
-        if self.twins:
-            return TwinTool(self.twins, tool)
-        return self.world.kind(self.agency, tool, start_scope(self.state))
-
-    @cached_property
-    def input_text(self) -> str:
-        """What the user said. A folder's path is not part of it."""
-        fields = properties_of(self.agency.input)
-        return all_text([v for k, v in self.state.input.items() if fields[k].get("format") != "folder"])
+    def withdraw(self, key: str, why: str) -> None:
+        """Close the questions of the work at this key, which will not go on."""
+        for question in self.state.open_questions():
+            if f"{question.task}/".startswith(f"{key}/"):
+                self.journal.add(ev.Answered(question.id, "withdrawn", why, "the run"))
 
     def ask(self, key: str, kind: str, text: str, choices: tuple[str, ...], **more: Any) -> ev.Answered:
         """The answer, once there is one. Until then this raises Waiting."""

@@ -1,32 +1,32 @@
 """The Runner: what the command line and Python programs use to start and continue runs."""
 
 import asyncio
-import datetime
 import getpass
 import secrets
 import time
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Coroutine, Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, Unpack
 
 from agency_agents.core import events as ev
 from agency_agents.core.answers import read_answer
-from agency_agents.core.state import FINISHED, RunState
+from agency_agents.core.state import RunState
+from agency_agents.core.workbench import FINISHED
 from agency_agents.definition import load
 from agency_agents.definition.agency import Agency
-from agency_agents.definition.inputs import prepare_input
 from agency_agents.definition.twins import load_rules
 from agency_agents.errors import DefinitionError, Problem, StoreError, UsageError, suggest
 from agency_agents.models.base import Model
-from agency_agents.runtime import approvals, ledger
+from agency_agents.runtime import approvals, ledger, steps
+from agency_agents.runtime.driver import Driver
 from agency_agents.runtime.journal import Commits, Journal, Listener
 from agency_agents.runtime.loading import ModelChoice, load_agency
 from agency_agents.runtime.pool import Pool
 from agency_agents.runtime.program import Program
-from agency_agents.runtime.run import Deciding, Run
-from agency_agents.runtime.scheduler import Scheduler
-from agency_agents.runtime.twins import Faults, Twins, rules_of
+from agency_agents.runtime.run import Procedures, Run
+from agency_agents.runtime.starting import Input, Options, Source, first_event
+from agency_agents.runtime.twins import Faults
 from agency_agents.runtime.world import World
 from agency_agents.store import registry
 from agency_agents.store.store import Store, Tail
@@ -35,7 +35,7 @@ from agency_agents.views.result import Result, result_of
 _POLL_SECONDS = 0.1
 _STOP_SECONDS = 10
 _PROGRAMS_KEPT = 32
-_DECIDING = Deciding(approvals.approve, approvals.grant)
+_PROCEDURES = Procedures(steps.work, approvals.approve, approvals.grant)
 
 
 class Runner:
@@ -59,17 +59,23 @@ class Runner:
         self.store = Store(store)
         self.world = World(self.store.folder, model if isinstance(model, Model) else None, say)
         self._model = None if isinstance(model, Model) else model
-        self._listener, self._backoff = on_event, backoff_seconds
+        self.listeners = [on_event] if on_event else []
+        """Each sees every event as it happens, a moment before it is on disk."""
+        self.background: set[asyncio.Task[Result]] = set()
+        self._say, self._backoff = say, backoff_seconds
         self._faults = faults or Faults()
         self._commits = Commits(self.store)
         self._programs: dict[int, Program] = {}
-        self._active: dict[str, Scheduler] = {}
+        self._active: dict[str, Driver] = {}
         self._poller: asyncio.TimerHandle | None = None
 
     async def __aenter__(self) -> Self:
         return self
 
     async def __aexit__(self, *_: object) -> None:
+        for task in self.background:
+            task.cancel()
+        await asyncio.gather(*self.background, return_exceptions=True)
         if self._poller:
             self._poller.cancel()
         await self.world.close()
@@ -80,7 +86,8 @@ class Runner:
         """An agency and its warnings. Raises DefinitionError with every mistake."""
         shared = registry.definitions(self.store.db)
         loaded, problems = await load_agency(self.world, load.find(agency), shared, self._model)
-        load_rules(loaded, problems)
+        for one in loaded.tree():
+            load_rules(one, problems)
         if not all(problem.warning for problem in problems):
             raise DefinitionError(problems)
         return loaded, problems
@@ -92,38 +99,48 @@ class Runner:
             raise DefinitionError(warnings)
         return loaded
 
-    async def run(
-        self,
-        agency: Agency | str | Path,
-        input: str | Mapping[str, Any] | None = None,
-        *,
-        budget: Mapping[str, Any] | None = None,
-        twin: bool = False,
-        seed: int = 0,
-        shadow: bool = False,
-        pause_before: Iterable[str] = (),
-        name: str | None = None,
-        pool: Pool | None = None,
-    ) -> Result:
+    async def run(self, agency: Source, input: Input = None, **options: Unpack[Options]) -> Result:
         """Run until it ends or waits for a person. A run with this `name` is continued."""
-        if name and (earlier := self.store.run_named(name)):
-            return await self.resume(earlier, budget=budget, pool=pool)
+        if (name := options.get("name")) and (earlier := self.store.run_named(name)):
+            return await self.resume(earlier, budget=options.get("budget"), pool=options.get("pool"))
+        return await self._drive(await self._begin(agency, input, options))
+
+    async def start(self, agency: Source, input: Input = None, **options: Unpack[Options]) -> str:
+        """The id of a run that is on disk, and goes on in the background. A `name` starts one run only."""
+        if (name := options.get("name")) and (earlier := self.store.run_named(name)):
+            return earlier
+        driver = await self._begin(agency, input, options)
+        try:
+            await driver.run.journal.commit()
+        except StoreError:
+            if name and (earlier := self.store.run_named(name)):
+                return earlier
+            raise
+        self.in_background(self._drive(driver))
+        return driver.state.id
+
+    def in_background(self, work: Coroutine[Any, Any, Result]) -> None:
+        """Such as `resume`. Closing the Runner interrupts it, and leaves its run resumable."""
+        self.background.add(task := asyncio.create_task(work))
+        task.add_done_callback(self._finished)
+
+    def _finished(self, task: asyncio.Task[Result]) -> None:
+        self.background.discard(task)
+        if not task.cancelled() and (error := task.exception()):
+            self._say(f"error: {error}")
+
+    async def _begin(self, agency: Source, input: Input, options: Options) -> Driver:
+        twin, budget = options.get("twin", False), options.get("budget")
         agency = agency if isinstance(agency, Agency) else await self.load(agency, twin=twin)
-        pauses = tuple(pause_before)
-        for step in pauses:
-            if step not in agency.flow:
-                raise UsageError("unknown-step", f"there is no step '{step}'", suggest(step, agency.flow, "steps"))
-        given, today = ev.Payload(prepare_input(agency, input)), datetime.date.today().isoformat()
-        start = ev.RunStarted(ev.Payload(agency), given, today, shadow=shadow, pause_before=pauses)
-        start.twin = seed if twin else None
+        start = first_event(agency, input, options)
         state = RunState("r-" + secrets.token_hex(6), start)
-        run = self._open(state, Tail(state.id, name=name, events=[start]), pool)
+        run = self._open(state, Tail(state.id, name=options.get("name"), events=[start]), options.get("pool"))
         changed = budget and ledger.changed_budget(agency, state.budget, budget)
         await run.prepare_models()
         start.at = state.last_at = time.time()
         if changed:
             run.journal.add(ev.BudgetChanged(changed))
-        return await self._drive(Scheduler(run))
+        return Driver(run)
 
     async def resume(
         self, run: str, *, budget: Mapping[str, Any] | None = None, force: bool = False, pool: Pool | None = None
@@ -153,7 +170,7 @@ class Runner:
         state = self.store.state(run)
         roles = [name for name, step in state.agency.flow.items() if step.role]
         open_tasks = [name for name in roles if name not in state.steps or state.steps[name].open]
-        open_tasks += [t.id for t in state.tasks.values() if t.state not in FINISHED and t.card.step in roles]
+        open_tasks += [t.id for t in state.tasks.values() if t.state not in FINISHED and state.step_of(t).role]
         if task not in open_tasks or state.status in ("succeeded", "failed"):
             fix = suggest(task, dict.fromkeys(open_tasks), "unfinished tasks")
             raise UsageError("unknown-task", f"run {run} has no role's task '{task}' still to finish", fix)
@@ -186,18 +203,18 @@ class Runner:
             if state.status in ("succeeded", "failed"):
                 return result_of(state)
             run = self._open(state, tail, pool)
-            scheduler = Scheduler(run)
+            driver = Driver(run)
             changed = budget and ledger.changed_budget(state.agency, state.budget, budget)
             if not stopping:
                 await run.prepare_models()
             run.journal.add(ev.RunMoved("running"))
             if changed:
                 run.journal.add(ev.BudgetChanged(changed))
-            scheduler.take_signals()
+            driver.take_signals()
             if stopping:  # even if the last owner took the signal, and died before it stopped
-                scheduler.interrupt("stopped", "it was stopped")
+                run.interrupt("stopped", "it was stopped")
             run.confirm_code()
-            return await self._drive(scheduler)
+            return await self._drive(driver)
         finally:
             self._let_go(tail)
 
@@ -215,26 +232,23 @@ class Runner:
         self._programs[id(state.agency)] = program
         if len(self._programs) > _PROGRAMS_KEPT:
             del self._programs[next(iter(self._programs))]
-        journal = Journal(state, tail, self._commits, self._listener)
-        run = Run(journal, program, self.world, self.store, _DECIDING, self._backoff, pool=pool)
-        if state.start.twin is not None:
-            run.twins = Twins(state, program, rules_of(program), self._faults, self.world)
-        return run
+        journal = Journal(state, tail, self._commits, self.listeners)
+        return Run(journal, program, self.world, self.store, _PROCEDURES, self._backoff, self._faults, pool)
 
-    async def _drive(self, scheduler: Scheduler) -> Result:
-        state, tail = scheduler.state, scheduler.run.journal.tail
-        self._active[state.id] = scheduler
-        if pool := scheduler.run.pool:
+    async def _drive(self, driver: Driver) -> Result:
+        state, tail = driver.state, driver.run.journal.tail
+        self._active[state.id] = driver
+        if pool := driver.run.pool:
             pool.join(state)
         if self._poller is None:
             self._poller = asyncio.get_running_loop().call_later(_POLL_SECONDS, self._poll)
         try:
-            await scheduler.drive()
+            await driver.drive()
         finally:
             del self._active[state.id]
             if pool:
                 pool.leave(state)
-            scheduler.run.journal.on_error = None  # no cycle, so its memory is freed at once
+            driver.run.journal.on_error = None  # no cycle, so its memory is freed at once
             self._let_go(tail)
         return result_of(state)
 
@@ -244,9 +258,9 @@ class Runner:
         with suppress(StoreError):  # the next commit reports it
             signals = self.store.signals()
             addressed = {run for _, run, _ in signals}
-            for id, scheduler in self._active.items():
-                if id in addressed or len(scheduler.state.questions) > len(scheduler.state.answers):
-                    scheduler.poll(signals)
+            for id, driver in self._active.items():
+                if id in addressed or len(driver.state.questions) > len(driver.state.answers):
+                    driver.poll(signals)
 
 
 def _user() -> str:

@@ -1,203 +1,252 @@
-"""The scheduler: start whatever is ready, until the run ends or only people can move it.
+"""The scheduler: start whatever is ready in one flow, until it ends or only people can move it.
 
 It keeps no progress of its own, so a new process can pick up from any point in the journal.
 """
 
 import asyncio
 import time
-from collections import OrderedDict, deque
+from collections import Counter, OrderedDict, deque
+from collections.abc import Iterable
 from contextlib import suppress
 from functools import partial
+from typing import Any
 
 from agency_agents.core import events as ev
-from agency_agents.core.answers import read_answer
 from agency_agents.core.bounds import MAX_ROUNDS
-from agency_agents.core.reading import Reading, start_scope
-from agency_agents.core.state import FINISHED, Task
-from agency_agents.definition.agency import PERSON, Step
+from agency_agents.core.reading import Reading
+from agency_agents.core.workbench import FINISHED, Task
+from agency_agents.definition.agency import MEMORY, Step
 from agency_agents.definition.expressions import ExpressionError, evaluate
-from agency_agents.errors import UsageError
-from agency_agents.runtime import ledger, steps
 from agency_agents.runtime.attempts import perform
 from agency_agents.runtime.run import Halted, Run, Waiting
+from agency_agents.runtime.stage import Stage
 
 MAX_PARALLEL_TASKS = 200
 _WIND_DOWN_SECONDS = 0.05
 
 
 class Scheduler:
-    def __init__(self, run: Run) -> None:
+    def __init__(self, run: Run, stage: Stage) -> None:
         self.run, self.state, self.add = run, run.state, run.journal.add
+        self.flow, self.program = stage.flow, stage.program
+        self.failed: Task | None = None
         self._queue: OrderedDict[str, Task] = OrderedDict()
         self._running: dict[str, asyncio.Task[None]] = {}
+        self._held: list[Task] = []
+        """Until what they read has been made again."""
+        self._remade: Counter[str] = Counter()
+        """By step: times that it was made again since a task last found it fresh."""
         self._idle = asyncio.Event()
-        self._crash: BaseException | None = None
         self._winding_down = False
-        run.journal.on_error = self._give_up
 
-    async def drive(self) -> None:
-        """Returns once the run has been released."""
-        while True:
-            if (left := self.state.budget.time - self.state.worked) <= 0:
-                self._out_of_time()
-            timer = asyncio.get_running_loop().call_later(left, self._out_of_time)
-            try:
-                await self._work()
-            except asyncio.CancelledError:
-                self.interrupt("interrupted", "it was interrupted")
-                await self._idle.wait()
-                await self._release()
-                raise
-            finally:
-                timer.cancel()
-            if await self._release():
-                return
-            self.add(ev.RunMoved("running"))  # a signal came as the run was being released
-            self.take_signals()
-
-    async def _work(self) -> None:
-        self._apply_deadlines()
-        # A question about the whole run holds all of it.
-        if all(question.task for question in self.state.open_questions()):
-            self._take_up_all()
-            self._consider(self.run.program.order)
-        self._start_queued()
-        await self._idle.wait()
-        if self._crash:
-            raise self._crash
-
-    async def _release(self) -> bool:
-        tail = self.run.journal.tail
-        self.add(self._ending())
-        tail.release = True
-        await self.run.journal.commit()
-        return tail.release
-
-    def _ending(self) -> ev.RunMoved:
-        agency, state = self.run.agency, self.state
-        if any(map(self._unsettled, agency.flow)):
-            halted = self.run.halted
-            return ev.RunMoved(halted.status, halted.code, halted.reason) if halted else ev.RunMoved("waiting")
-        artifacts = {name: state.artifact(name) for name in agency.flow}
-        scope = start_scope(state) | {name: artifact.value for name, artifact in artifacts.items()}
-        wanted = agency.output or list(agency.flow)[-1]
+    async def work(self) -> None:
+        """Returns when no task can move."""
+        self.run.schedulers.append(self)
         try:
-            if isinstance(wanted, str):
-                output = evaluate(wanted, scope)
-            else:
-                output = {name: evaluate(expression, scope) for name, expression in wanted.items()}
-        except ExpressionError as error:
-            return ev.RunMoved("failed", error.code, f"the output {error.cause}")
-        missing = output is None or (isinstance(wanted, dict) and None in output.values())
-        skips = [f"'{name}' was skipped: {a.skipped}" for name, a in artifacts.items() if a.skipped and missing]
-        return ev.RunMoved("succeeded", "skipped" if skips else "", "; ".join(skips[:3]), ev.Payload(output))
+            self._take_up_all()
+            self._consider(self.program.order)
+            self._start_queued()
+            await self._idle.wait()
+        finally:
+            self.run.schedulers.remove(self)
+            if self._running:
+                self._queue.clear()
+                self.cancel()
+                await self._idle.wait()
+
+    def wake(self) -> None:
+        """An answer has come. One with nothing running is about to return, and its owner looks again."""
+        if self._running:
+            self._take_up_all()
+            self._start_queued()
+
+    def cancel(self) -> None:
+        for working in self._running.values():
+            working.cancel()
+
+    @property
+    def busy(self) -> bool:
+        return bool(self._running)
+
+    @property
+    def settled(self) -> bool:
+        return not self.failed and not any(map(self._unsettled, self.flow.agency.flow))
+
+    def output(self) -> Any:
+        """Of a flow that has settled. Raises ExpressionError."""
+        agency = self.flow.agency
+        scope = self.flow.scope | {name: self.flow.artifact(name).value for name in self.flow.steps}
+        wanted = agency.output or list(agency.flow)[-1]
+        if isinstance(wanted, str):
+            return evaluate(wanted, scope)
+        return {name: evaluate(expression, scope) for name, expression in wanted.items()}
+
+    def open_tasks(self) -> list[Task]:
+        ids = (id for progress in self.flow.steps.values() if progress.open for id in progress.round.tasks)
+        return [self.state.tasks[id] for id in ids]
 
     # Steps
 
     def _consider(self, names: list[str]) -> None:
         """Look at these steps, and then at whatever could be waiting for each one that ends."""
-        pending, program = deque(names), self.run.program
-        while pending and not (self.run.halted and self.run.halted.status == "failed"):
-            step = self.run.agency.flow[pending.popleft()]
-            progress = self.state.steps.get(step.name)
+        pending, flow = deque(names), self.flow
+        while pending and not self.failed and not (self.run.halted and self.run.halted.status == "failed"):
+            step = flow.agency.flow[pending.popleft()]
+            progress = flow.steps.get(step.name)
             if not (progress and progress.open):
-                if self.run.halted or not self._is_due(step):
+                if self.run.halted or not self._is_due(step) or self._remake_expired(step, pending):
                     continue
                 self._start_step(step)
-            if not self.state.steps[step.name].unfinished:
-                self.add(ev.StepEnded(step.name))
-                if self.state.revised:
-                    pending = deque(program.order)
+            if not flow.steps[step.name].unfinished and not self.failed:
+                self.add(ev.StepEnded(step.name, flow=flow.id))
+                if flow.revised:
+                    pending = deque(self.program.order)
+                    self._queue.update((task.id, task) for task in self._held)
+                    self._held.clear()
                 else:
-                    pending += program.readers[step.name]
+                    pending += self.program.readers[step.name]
 
     def _unsettled(self, name: str) -> bool:
         """Whether a step has yet to end, or must run again since what it read has changed."""
-        steps = self.state.steps
+        steps = self.flow.steps
         if (progress := steps.get(name)) is None or progress.open:
             return True
-        read = progress.round.read.items() if self.state.revised else ()
+        read = progress.round.read.items() if self.flow.revised else ()
         return progress.rounds < MAX_ROUNDS and any(len(steps[n].versions) != v for n, v in read)
 
     def _is_due(self, step: Step) -> bool:
-        needs, steps = self.run.program.needs, self.state.steps
+        needs, steps = self.program.needs, self.flow.steps
         if not self._unsettled(step.name) or any(map(self._unsettled, needs[step.name].all)):
             return False
-        if not self.state.revised:
+        if not self.flow.revised:
             return True
-        upstream = self.run.program.upstream(step.name)
+        upstream = self.program.upstream(step.name)
         if any(map(self._unsettled, upstream)):
             return False
         # A stale step runs again once, after the review that may yet reopen more.
-        reviews = (self.run.agency.flow[name].review for name, p in steps.items() if p.open)
+        reviews = (self.flow.agency.flow[name].review for name, p in steps.items() if p.open)
         return step.name not in steps or not any(upstream.intersection(r.may_reopen) for r in reviews if r)
 
-    def _start_step(self, step: Step) -> None:
-        needs, before = self.run.program.needs[step.name], self.state.steps.get(step.name)
-        read = {name: len(self.state.steps[name].versions) for name in needs.all}
-        reading = Reading(self.state, step, needs, read)
+    def _latest(self, step: Step) -> dict[str, int]:
+        steps = self.flow.steps
+        recalls = (MEMORY,) if MEMORY in steps and step.name in self.program.recalls else ()
+        return {name: len(steps[name].versions) for name in (*self.program.needs[step.name].all, *recalls)}
+
+    def _start_step(self, step: Step, afresh: bool = False) -> None:
+        flow, read, before = self.flow, self._latest(step), self.flow.steps.get(step.name)
+        reading = Reading(self.state, flow, step, self.program.needs[step.name], read)
         indexes: list[int | None] = [None]
         with suppress(ExpressionError):  # a single task then fails with the reason
             if step.each and not reading.skipped:
                 indexes = list(range(len(reading.elements(step.each))))
-        kept = self._still_valid(step, read) if before else {}
-        suffix = f"@{before.rounds + 1}" if before else ""
-        ids = [kept.get(i) or step.name + suffix + ("" if i is None else f"[{i}]") for i in indexes]
-        self.add(ev.StepStarted(step.name, tuple(ids), read, indexes != [None]))
+        earlier = (self.state.tasks[id] for id in before.round.tasks) if before and not afresh else ()
+        kept = {task.card.index: task.id for task in earlier if task.code != "expired" and self._is_valid(task, read)}
+        name = (f"{flow.id}/" if flow.id else "") + step.name + (f"@{before.rounds + 1}" if before else "")
+        ids = [kept.get(i) or name + ("" if i is None else f"[{i}]") for i in indexes]
+        self.add(ev.StepStarted(step.name, tuple(ids), read, indexes != [None], flow.id))
+        goal = step.goal or step.ask or ""
         for id, index in zip(ids, indexes, strict=True):
             if id not in self.state.tasks:
-                to = step.role or step.tool or PERSON
-                self.add(ev.TaskCreated(id, step.name, to, "", step.goal or step.ask or "", step.acceptance, index))
+                self.add(ev.TaskCreated(id, step.name, step.by, "", goal, step.acceptance, index, flow.id))
                 self._take_up(self.state.tasks[id])
 
-    def _still_valid(self, step: Step, read: dict[str, int]) -> dict[int | None, str]:
-        """The last round's tasks for which nothing that they used has changed."""
+    def _is_valid(self, task: Task, read: dict[str, int]) -> bool:
+        """Whether nothing that it used differs in these versions."""
+        step = self.state.step_of(task)
 
-        def used(task: Task, versions: dict[str, int]) -> object:
-            reading = Reading(self.state, step, self.run.program.needs[step.name], versions)
+        def used(versions: dict[str, int]) -> object:
+            reading = Reading(self.state, self.flow, step, self.program.needs[step.name], versions)
             with suppress(ExpressionError, IndexError):
                 if task.card.index is not None:
                     reading.focus(task.card.index)
                 return reading.fingerprint()
             return object()
 
-        tasks = (self.state.tasks[id] for id in self.state.steps[step.name].round.tasks)
-        return {t.card.index: t.id for t in tasks if used(t, t.read) == used(t, read)}
+        return used(task.read) == used(read)
+
+    # Artifacts that expire
+
+    def _expired(self, step: Step) -> list[str]:
+        made = ((name, self.flow.artifact(name), ttl) for name, ttl in self.program.perishables[step.name].items())
+        return [name for name, artifact, ttl in made if not artifact.skipped and time.time() - artifact.at > ttl]
+
+    def _remake_expired(self, step: Step, pending: deque[str]) -> bool:
+        """Whether the step must wait for something that it reads to be made again."""
+        names = [name for name in self._expired(step) if self._remade[name] < MAX_ROUNDS]
+        for name in (name for name in names if not self.flow.steps[name].open):
+            self._remade[name] += 1
+            self._start_step(self.flow.agency.flow[name], afresh=True)
+            pending.append(name)
+        return bool(names)
+
+    def _is_fresh(self, task: Task) -> bool:
+        """Otherwise it is held, or has given way. One that has written goes on, to see its write through."""
+        step = self.state.step_of(task)
+        if task.wrote or not (perishables := self.program.perishables[step.name]):
+            return True
+        remaking: deque[str] = deque()
+        if self._remake_expired(step, remaking) or any(self.flow.steps[name].open for name in perishables):
+            self._held.append(task)
+            self._consider(list(remaking))
+            return False
+        newest, expired = task.read | {name: self._latest(step)[name] for name in perishables}, self._expired(step)
+        if not expired and (newest == task.read or self._is_valid(task, newest)):
+            self._remade.subtract({name: self._remade[name] for name in perishables})
+            return True
+        self._give_way(task, expired or list(perishables), bool(expired) or self._rounds(step) >= MAX_ROUNDS)
+        return False
+
+    def _rounds(self, step: Step) -> int:
+        return self.flow.steps[step.name].rounds
+
+    def _give_way(self, task: Task, names: Iterable[str], for_good: bool) -> None:
+        cause = f"what it read of '{', '.join(names)}' had expired"
+        moves: dict[str, tuple[ev.TaskState, ...]] = {"blocked": ("ready", "running"), "created": ("running",)}
+        for state in moves.get(task.state, ("running",)):
+            self.add(ev.TaskMoved(task.id, state))
+        self.run.withdraw(task.id, cause)
+        if for_good:
+            self.add(ev.TaskMoved(task.id, "failed", f"{cause} {MAX_ROUNDS} times over; raise its `ttl`", "expired"))
+        else:
+            self.add(ev.TaskMoved(task.id, "skipped", f"{cause}, and has changed", "expired"))
+        self._take_up(task)
+        self._consider([task.card.step])
 
     # Tasks
 
     def _take_up_all(self) -> None:
-        for task in self.state.tasks.values():
-            if not task.card.parent:
-                self._take_up(task)
+        for task in self.open_tasks():
+            self._take_up(task)
 
     def _take_up(self, task: Task) -> None:
         if task.state == "failed":
-            self.run.halt("failed", task.code, f"'{task.id}' failed: {task.reason}")
+            self.failed = self.failed or task
+            if not self.flow.start:
+                self.run.halt("failed", task.code, f"'{task.id}' failed: {task.reason}")
         elif task.state in FINISHED or task.id in self._running:
             return
-        elif task.state != "blocked" or task.question in self.state.answers:
+        elif task.state != "blocked" or any(id in self.state.answers for id in task.questions):
             self._queue[task.id] = task
 
     def _start_queued(self) -> None:
-        while self._queue and len(self._running) < MAX_PARALLEL_TASKS and not self.run.halted:
+        while self._queue and len(self._running) < MAX_PARALLEL_TASKS and not (self.run.halted or self.failed):
             id, task = self._queue.popitem(last=False)
-            self._running[id] = asyncio.create_task(self._perform(task))
-            self._running[id].add_done_callback(partial(self._ended, task))
+            if task.state not in FINISHED and id not in self._running and self._is_fresh(task):
+                self._running[id] = asyncio.create_task(self._perform(task))
+                self._running[id].add_done_callback(partial(self._ended, task))
         if self._running:
             self._idle.clear()
         else:
             self._idle.set()
 
     async def _perform(self, task: Task) -> None:
-        on_failure = self.run.agency.flow[task.card.step].on_failure
         try:
             with suppress(Waiting, Halted):
-                await perform(self.run, task, steps.work, on_failure)
+                await perform(self.run, task, self.run.procedures.work, self.state.step_of(task).on_failure)
                 self._take_up(task)
                 self._consider([task.card.step])
         except Exception as error:
-            self._give_up(error)
+            self.run.give_up(error)
 
     def _ended(self, task: Task, _: object) -> None:
         del self._running[task.id]
@@ -205,7 +254,11 @@ class Scheduler:
             self._take_up(task)  # its answer may have come while it was still running
         if self.run.halted and not self._winding_down:
             self._wind_down()
-        self._start_queued()
+        try:
+            self._start_queued()
+        except Exception as error:
+            self.run.give_up(error)
+            self._start_queued()
 
     def _wind_down(self) -> None:
         """Calls under way are paid for, so they finish. Waits for a retry or a turn do not."""
@@ -213,56 +266,4 @@ class Scheduler:
         if self._running and self.state.busy:
             asyncio.get_running_loop().call_later(_WIND_DOWN_SECONDS, self._wind_down)
         else:
-            self._cancel()
-
-    def _cancel(self) -> None:
-        for working in self._running.values():
-            working.cancel()
-
-    # From outside
-
-    def take_signals(self, signals: list[tuple[str, str, ev.AnyEvent]] | None = None) -> None:
-        tail = self.run.journal.tail
-        for id, run, event in self.run.store.signals() if signals is None else signals:
-            if run != self.state.id or id in tail.signals:
-                continue
-            tail.signals.append(id)
-            if isinstance(event, ev.RunMoved):
-                self.add(ev.Decided(f"stop/{id}", "", "stop", event.reason))
-                self.interrupt(event.code, event.reason)
-            else:
-                self.add(event)
-
-    def poll(self, signals: list[tuple[str, str, ev.AnyEvent]]) -> None:
-        """While tasks are running: take in what others have sent, and wake whoever it is for."""
-        if not self._running or self._crash:
-            return  # `drive` is about to release the run, and looks for signals itself
-        answered = len(self.state.answers)
-        self.take_signals(signals)
-        self._apply_deadlines()
-        if len(self.state.answers) > answered:
-            self._take_up_all()
-            self._start_queued()
-
-    def _apply_deadlines(self) -> None:
-        for question in self.state.open_questions():
-            if question.deadline and question.default and question.deadline <= time.time():
-                try:
-                    self.add(read_answer(question, *question.default, by="the deadline"))
-                except UsageError:  # the default text does not fit this question
-                    self.add(ev.Answered(question.id, "skip", by="the deadline"))
-
-    def interrupt(self, code: str, reason: str) -> None:
-        """Stop now, without waiting for the calls under way."""
-        self.run.halt("stopped", code, f"{reason}. Continue: agency resume {self.state.id}")
-        self._cancel()
-
-    def _out_of_time(self) -> None:
-        limit = self.state.budget.time
-        ledger.out_of_budget(self.run, "time", f"time budget of {limit:,.10g}s is spent", limit)
-        self._cancel()
-
-    def _give_up(self, error: BaseException) -> None:
-        """The journal cannot be written, or the runtime has a bug. The run stays resumable."""
-        self._crash = self._crash or error
-        self.interrupt("error", str(error))
+            self.cancel()

@@ -4,9 +4,10 @@ from dataclasses import replace
 from typing import Any
 
 from agency_agents.core import detectors, edits
-from agency_agents.core.state import Task
+from agency_agents.core.workbench import Task
+from agency_agents.definition import uses
 from agency_agents.definition.expressions import evaluate, paths_in, render
-from agency_agents.runtime import review, writing
+from agency_agents.runtime import nesting, panel, planning, review, writing
 from agency_agents.runtime.job import Job
 from agency_agents.runtime.run import Failure, Skipped
 from agency_agents.runtime.tool_steps import use_tool
@@ -24,9 +25,9 @@ async def work(job: Job) -> Any:
     if step.when and not evaluate(step.when, reading.scope):
         values = ", ".join(f"{p} is {shorten(dumps(v), 60)}" for p, v in reading.values(paths_in(step.when)).items())
         raise Skipped(f"`{step.when}` was false" + (f" ({values})" if values else ""))
-    if step.name in job.run.state.start.pause_before:
+    if step.name in job.run.state.start.pause_before and not job.flow.start:
         job.run.ask(f"{step.name}/pause", "pause", f"Paused before '{step.name}'.", ("continue",), task=job.task.id)
-    if job.run.state.revised and (kept := _kept_instead(job)):
+    if job.flow.revised and (kept := _kept_instead(job)):
         job.attempt.cited, job.attempt.outside = kept.sources, kept.outside
         return kept.output
     return await _repeated(job) if step.repeat else await _once(job, {})
@@ -34,7 +35,7 @@ async def work(job: Job) -> Any:
 
 def _kept_instead(job: Job) -> Task | None:
     """A stale task that already wrote runs again only if a person says so."""
-    index, versions = job.task.card.index or 0, job.run.state.steps[job.step.name].versions
+    index, versions = job.task.card.index or 0, job.flow.steps[job.step.name].versions
     earlier = [version.tasks[index] for version in versions if index < len(version.tasks)]
     if not any(task.wrote for task in earlier):
         return None
@@ -48,14 +49,14 @@ def _kept_instead(job: Job) -> Task | None:
 
 
 async def _reopened(job: Job) -> Any:
-    state, name = job.run.state, job.step.name
+    flow, name = job.flow, job.step.name
     if job.step.each:
         job.attempt.reading.scope["item"] = review.reopened_item(job)
         return await _once(job, {})
-    before = state.artifact(name, job.record("before", data=state.artifact(name).version).data)
+    before = flow.artifact(name, job.record("before", data=flow.artifact(name).version).data)
     new = await _once(job, {"found_so_far": before.value})
-    both = edits.merged(state.artifact(name).value, new)  # another may have added to it meanwhile
-    return new if job.run.program.outputs[name].violations(both) else both
+    both = edits.merged(flow.artifact(name).value, new)  # another may have added to it meanwhile
+    return new if job.program.outputs[name].violations(both) else both
 
 
 async def _repeated(job: Job) -> Any:
@@ -83,14 +84,33 @@ async def _repeated(job: Job) -> Any:
 async def _once(job: Job, also_shown: dict[str, Any]) -> Any:
     step = job.step
     if step.role:
-        output = await writing.write(job, also_shown)
-    else:
+        output = await (planning.delegate if uses.plans(job.agency, step) else writing.write)(job, also_shown)
+    elif step.tool or step.ask:
         output = await (use_tool(job) if step.tool else _ask_person(job))
+    else:
+        output = await _assembled(job)
     return await review.reviewed(job, step.review, output, _reopened) if step.review else output
 
 
+async def _assembled(job: Job) -> Any:
+    """An output made of what others have delivered. It keeps their sources."""
+    step, attempt = job.step, job.attempt
+    if step.panel:
+        output = await panel.convene(job, step.panel)
+    elif step.agency:
+        output = await nesting.run_agency(job)
+    else:
+        output = render(step.value, attempt.reading.scope)
+        attempt.receive(attempt.reading.sources_behind(output))
+    output, problems = await vet(job, output)
+    attempt.cited = tuple(attempt.sources)
+    if problems:
+        raise Failure("checks", f"its output failed its checks: {'; '.join(problems)}")
+    return output
+
+
 async def _ask_person(job: Job) -> Any:
-    reading, schema = job.attempt.reading, job.run.program.outputs[job.step.name].schema
+    reading, schema = job.attempt.reading, job.program.outputs[job.step.name].schema
     job.attempt.receive(reading.sources_behind(shown := reading.shown()))
     asked = "\n".join(
         (as_text(render(job.step.ask, reading.scope)), *(f"{path}: {as_text(v)}" for path, v in shown.items()))

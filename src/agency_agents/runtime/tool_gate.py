@@ -12,10 +12,9 @@ import msgspec
 
 from agency_agents.core import events as ev
 from agency_agents.core.bounds import TOOL_RETRIES
-from agency_agents.core.reading import start_scope
 from agency_agents.core.samples import sample
-from agency_agents.core.state import Call
 from agency_agents.core.usage import NOTHING, TOOL_CALL
+from agency_agents.core.workbench import Call
 from agency_agents.definition import uses
 from agency_agents.definition.agency import PERSON, Decider, Tool
 from agency_agents.definition.expressions import render
@@ -50,7 +49,7 @@ async def call_tool(job: Job, name: str, arguments: dict[str, Any], covers: str 
         raise _lapsed(name)
     tried: list[str] = []
     while True:
-        tool = job.run.agency.tools[name]
+        tool = job.agency.tools[name]
         call = _ToolCall(job, tool, arguments, until)
         tries = await call.make(covers, approved and not tried)
         if not tried:  # a role's limit counts what it asked for, however it was served
@@ -81,8 +80,8 @@ class _ToolCall:
     def __init__(self, job: Job, tool: Tool, arguments: dict[str, Any], until: float) -> None:
         self.job, self.tool, self.arguments, self.until = job, tool, arguments, until
         self.run, self.state = job.run, job.run.state
-        self.pinned = render(tool.pinned, start_scope(self.state)) if tool.pinned else {}
-        self.takes, self.returns = self.run.program.tool_contracts(tool.name)
+        self.pinned = render(tool.pinned, self.job.flow.scope) if tool.pinned else {}
+        self.takes, self.returns = self.job.program.tool_contracts(tool.name)
         self.operation = "op-" + digest([self.state.id, job.key])
 
     async def make(self, covers: str, approved: bool) -> list[Call]:
@@ -92,11 +91,13 @@ class _ToolCall:
             raise Refused("arguments", f"the arguments do not fit '{tool.name}': {'; '.join(faults)}")
         self.arguments = self.arguments | self.pinned
         if not approved and (approvers := self._approvers()):
-            edited = await self.run.deciding.approve(
+            edited = await self.run.procedures.approve(
                 job.at("approval"), approvers, tool, self.arguments, covers, self._faults
             )
             self.arguments = edited | self.pinned
-        self.hash = digest([tool.name, self.arguments])
+        # A tool of another agency may have the same name, and its options depend on that agency's input.
+        within = [] if job.agency.tools is self.state.agency.tools else [job.agency.folder, job.flow.scope["input"]]
+        self.hash = digest([tool.name, self.arguments, *within])
         if not (tool.writes or tool.cache):
             return await gate.with_retries(job, self.hash, TOOL_RETRIES, self._send)
         async with self.run.same_call[self.hash]:
@@ -117,9 +118,9 @@ class _ToolCall:
         return fixed or self.takes.violations(arguments | self.pinned)
 
     def _approvers(self) -> tuple[Decider, ...]:
-        job, agency = self.job, self.run.agency
+        job, agency = self.job, self.job.agency
         approvers = uses.approvers_of(agency, job.step, self.tool.name)
-        if not (job.attempt.role and job.attempt.outside and self.tool.writes):
+        if not ((job.attempt.role or job.step.planned) and job.attempt.outside and self.tool.writes):
             return approvers
         # One whose `when` is false guards nothing.
         called = [decider for decider in approvers if job.calls_for(decider.when, self.arguments)]
@@ -191,7 +192,7 @@ class _ToolCall:
         if tool.writes and self.state.start.shadow:
             result = sample(self.returns.shape) if tool.output_schema else None
             return gate.record_instead(here, self._intent(here, "shadow"), result)
-        limiter = run.world.limiters[f"tool {run.agency.folder} {tool.name}"]
+        limiter = run.world.limiters[f"tool {here.agency.folder} {tool.name}"]
         await limiter.wait(tool.rate_limit)
         release = await self._lease(here) if tool.lease else None
         try:
@@ -209,7 +210,7 @@ class _ToolCall:
     async def _lease(self, here: Job) -> Callable[[], None]:
         assert self.tool.lease
         db, lease = self.run.store.db, self.tool.lease
-        resource = as_text(render(lease.resource, start_scope(self.state) | self.arguments))
+        resource = as_text(render(lease.resource, self.job.flow.scope | self.arguments))
         holder, deadline = f"run {self.state.id}, {here.key}", time.monotonic() + lease.wait
         while other := leases.take(db, resource, holder):
             here.record("wait", f"'{resource}' is held by {other}")
@@ -219,9 +220,9 @@ class _ToolCall:
         return partial(leases.give_back, db, resource, holder)
 
     async def _perform(self, key: str) -> gate.Outcome:
-        by_model = self.job.attempt.role or self.job.step.name in self.run.program.after_a_role
+        by_model = self.job.attempt.role or self.job.flow.start or self.job.step.name in self.job.program.after_a_role
         caller = Caller(self.tool, key, self.operation, self._has_seen if by_model else None)
-        returned = await self.run.kind(self.tool).call(self.arguments, caller)
+        returned = await self.job.stage.kind(self.tool).call(self.arguments, caller)
         try:
             data = msgspec.json.encode(returned)
         except (TypeError, ValueError, RecursionError) as error:
@@ -240,10 +241,11 @@ class _ToolCall:
         """Whether an address came from the author, the input or a tool, and not from a model."""
         # The whole of one: example.co is not in example.com.
         whole = re.compile(re.escape(address) + r"(?![.,;:!?)\]]*[A-Za-z0-9/%=&_~#@+-])").search
-        written = (leaf for _, leaf in leaves([self.job.step.with_, self.pinned]))
+        steps = map(self.state.step_of, self.state.lineage(self.job.task))
+        written = (leaf for _, leaf in leaves([self.pinned, *(step.with_ for step in steps if not step.planned)]))
         return (
             address in written
-            or bool(whole(self.run.input_text))
+            or bool(whole(self.job.run.top.input_text))
             or any(
                 whole(call.text) and address not in all_text(call.started.input.value)
                 for call in self.state.calls.values()

@@ -25,8 +25,8 @@ async def use_tool(job: Job) -> Any:
         if refused.code == "rejected":
             raise Skipped(refused.cause) from None
         raise
-    attempt.outside |= is_outside(call, run.agency.tools[call.started.target].trusted)
-    if run.program.cites:
+    attempt.outside |= is_outside(call, job.agency.tools[call.started.target].trusted)
+    if job.program.cites:
         attempt.receive(attempt.reading.sources_behind(call.result))
     attempt.receive([run.state.sources[id] for id in call.sources])
     if call.started.instead == "shadow":  # there is no real result to check or verify

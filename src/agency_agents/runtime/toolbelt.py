@@ -10,8 +10,8 @@ import msgspec
 from agency_agents.core import detectors, paging, routing
 from agency_agents.core.bounds import MAX_CALLS_PER_TURN
 from agency_agents.core.messages import Offer, ToolCall
-from agency_agents.core.state import Call
 from agency_agents.core.usage import NOTHING
+from agency_agents.core.workbench import Call
 from agency_agents.definition import uses
 from agency_agents.runtime.job import Job
 from agency_agents.runtime.run import Failure, Refused
@@ -24,7 +24,7 @@ _AGAIN = "[You had made this very call already. Making it again ends your task.]
 class Toolbelt:
     def __init__(self, job: Job, two_stage: bool) -> None:
         assert job.attempt.role
-        self._job, self._role, self._tools = job, job.attempt.role, job.run.agency.tools
+        self._job, self._role, self._tools = job, job.attempt.role, job.agency.tools
         self._two_stage = two_stage
         self.chosen: str | None = None
         """The tool picked in the first stage, whose arguments are wanted next."""
@@ -42,6 +42,8 @@ class Toolbelt:
         self._filling_in = False
 
     def offers(self) -> tuple[Offer, ...]:
+        if not (self._role.reachable_tools or self._large):
+            return ()
         job, limit = self._job, self._role.limits.tool_calls
         held = [routing.offer(self._tools[name]) for name in job.attempt.tools if not self._used_up(name)]
         if self.chosen:
@@ -73,13 +75,19 @@ class Toolbelt:
         attempt.usage = sum((job.attempt.usage for job in jobs), attempt.usage)
         return [self._tell(job, call, outcome) for job, call, outcome in zip(jobs, calls, outcomes, strict=True)]
 
+    def by_reference(self, value: Any) -> str:
+        """A preview. The role can read the rest with a tool."""
+        id = f"result-{len(self._large) + 1}"
+        self._large[id] = paging.readable(value)
+        return paging.preview(id, self._large[id])
+
     def _used_up(self, name: str) -> bool:
         return self._made[name] == self._tools[name].max_calls
 
     def _is_plain_read(self, name: str) -> bool:
         job = self._job
         return name in self._role.tools and not (
-            self._tools[name].writes or uses.approvers_of(job.run.agency, job.step, name)
+            self._tools[name].writes or uses.approvers_of(job.agency, job.step, name)
         )
 
     async def _call(self, job: Job, call: ToolCall, seen: str, has_room: bool) -> Call | str | Failure:
@@ -133,7 +141,7 @@ class Toolbelt:
         grant = next((g for g in self._role.may_request if g.tool == wanted), None)
         if name != routing.REQUEST or grant is None:
             return None
-        job.attempt.tools[wanted] = await job.run.deciding.grant(
+        job.attempt.tools[wanted] = await job.run.procedures.grant(
             job.at("grant"), grant, str(arguments.get("reason", ""))
         )
         return f"You may call {wanted} for {grant.time:g} seconds."
@@ -177,11 +185,9 @@ class Toolbelt:
         attempt.outside |= is_outside(call, self._tools[call.started.target].trusted)
         text, words = as_text(call.result), all_text(call.result)
         if len(text) > paging.PAGE:
-            id = f"result-{len(self._large) + 1}"
-            self._large[id] = paging.readable(call.result)
-            text = words = paging.preview(id, self._large[id])
+            text = words = self.by_reference(call.result)
         self.results.append(words)
-        if sources and sources[0].whole and self._job.run.program.cites:
+        if sources and sources[0].whole and self._job.program.cites:
             return f"source: {sources[0].address}\n{text}"
         return text
 

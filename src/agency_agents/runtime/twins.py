@@ -14,8 +14,8 @@ from typing import Any, get_args
 from msgspec.structs import replace
 
 from agency_agents.core.messages import Reply, Request
-from agency_agents.core.reading import start_scope
-from agency_agents.core.state import Call, RunState
+from agency_agents.core.state import RunState
+from agency_agents.core.workbench import Call, Flow
 from agency_agents.definition.agency import Defined, Tool
 from agency_agents.definition.expressions import evaluate, render
 from agency_agents.definition.twins import TWIN, FaultName, Rule, Rules, load_rules
@@ -63,20 +63,21 @@ def _stays_inside(tool: Tool) -> bool:
 
 @dataclass(frozen=True)
 class Twins:
-    """Those of one run."""
+    """Those of one flow of a run."""
 
     state: RunState
+    flow: Flow
     program: Program
     rules: Rules
     faults: Faults
     world: World
 
     def open_kind(self, tool: Tool) -> Kind[Any]:
-        return self.world.kind(self.state.agency, tool, start_scope(self.state))
+        return self.world.kind(self.flow.agency, tool, self.flow.scope)
 
     async def rule_for(self, call: Call, rules: tuple[Rule, ...], seen: Mapping[str, Any], random: Random) -> Rule:
         """The answer to a call, after its latency. Raises a transient fault."""
-        scope = {"input": self.state.input, "task": call.started.task, **seen}
+        scope = {"input": self.flow.given["input"].value, "task": call.started.task, **seen}
         rule = next((r for r in rules if not r.when or evaluate(r.when, scope)), Rule())
         latency = rule.latency or self.rules.latency
         while rule.sequence or rule.one_of:

@@ -21,14 +21,14 @@ def output_scope(job: Job, output: Any) -> dict[str, Any]:
 
 
 def with_evidence(job: Job, value: Any, shape: Schema) -> tuple[Any, list[str]]:
-    evidence = Evidence(value, shape, list(job.attempt.sources.values()), job.run.input_text)
+    evidence = Evidence(value, shape, list(job.attempt.sources.values()), job.stage.input_text)
     job.attempt.cited = evidence.cited
     return evidence.value, evidence.problems
 
 
 async def vet(job: Job, output: Any) -> tuple[Any, list[str]]:
     """For an output that already fits its schema."""
-    program, role = job.run.program, job.attempt.role
+    program, role = job.program, job.attempt.role
     contract = program.outputs[job.step.name]
     problems: list[str] = []
     # In a whole JSON Schema, a default is only a remark.
@@ -37,7 +37,7 @@ async def vet(job: Job, output: Any) -> tuple[Any, list[str]]:
         output = output if filled == output or contract.violations(filled) else filled
     if contract.cites:
         output, problems = with_evidence(job, output, contract.shape)
-    for n, check in enumerate(uses.checks_of(job.run.agency, job.step), 1):
+    for n, check in enumerate(uses.checks_of(job.agency, job.step), 1):
         seen = [job.attempt.reading.shown(), job.task.card.goal] if role else None
         problems += checks.failures(check, output, output_scope(job, output), contract.shape, seen)
         if check.call:
@@ -45,7 +45,7 @@ async def vet(job: Job, output: Any) -> tuple[Any, list[str]]:
             problems += [check.message] if found and check.message else found
         if check.called and not _has_called(job.at(f"check-{n}"), check.called):
             problems.append(check.message or f"no call of '{check.called}' has succeeded")
-    if role and role.output_model:
+    if role and role.output_model and not job.step.output:
         model = program.functions[role.output_model]
 
         def validate(value: Any) -> None:

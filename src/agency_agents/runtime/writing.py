@@ -5,10 +5,11 @@ from functools import lru_cache
 from typing import Any
 
 from agency_agents.core import checks, edits, prompts
-from agency_agents.core.contracts import Contract, closed
+from agency_agents.core.contracts import Contract
 from agency_agents.definition import schemas, uses
 from agency_agents.definition.agency import Parts
 from agency_agents.definition.expressions import render
+from agency_agents.definition.schemas import closed
 from agency_agents.runtime.conversation import Assignment, Conversation
 from agency_agents.runtime.job import Job
 from agency_agents.runtime.run import Failure
@@ -18,10 +19,10 @@ from agency_agents.values import Schema, as_text, leaves
 
 def card(job: Job, also_shown: Mapping[str, Any] | None = None, then: str = "") -> Assignment:
     """The task's card, with the step's own contract and checks."""
-    step, reading, contract = job.step, job.attempt.reading, job.run.program.outputs[job.step.name]
+    step, reading, contract = job.step, job.attempt.reading, job.program.outputs[job.step.name]
     goal = job.task.card.goal if job.task.card.parent else as_text(render(step.goal, reading.scope))
     acceptance = [as_text(criterion) for criterion in render(step.acceptance, reading.scope)]
-    for check in uses.checks_of(job.run.agency, step):
+    for check in uses.checks_of(job.agency, step):
         acceptance += checks.criteria(check, reading.scope)
     shown = reading.shown() | dict(also_shown or {})
     return Assignment(shown, f"{goal}\n{then}".strip(), contract, vet, acceptance, contract.cites)
@@ -35,7 +36,7 @@ async def write(job: Job, also_shown: Mapping[str, Any]) -> Any:
 
 async def _write_in_parts(job: Job, parts: Parts, also_shown: Mapping[str, Any]) -> Any:
     """One short prompt and one short reply for each element, then one for the other fields."""
-    whole, field = job.run.program.outputs[job.step.name], parts.field
+    whole, field = job.program.outputs[job.step.name], parts.field
     element, rest = _pieces(whole, field)
     output = {field: await _elements(job, parts, element, also_shown)}
     if rest:

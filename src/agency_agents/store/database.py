@@ -28,7 +28,16 @@ MIGRATIONS = [
         id TEXT PRIMARY KEY, run TEXT NOT NULL, sent REAL NOT NULL, event BLOB NOT NULL);
     CREATE TABLE leases (resource TEXT PRIMARY KEY, owner TEXT NOT NULL, holder TEXT NOT NULL);
     CREATE TABLE tools (name TEXT PRIMARY KEY, definition BLOB NOT NULL)
+    """,
     """
+    CREATE TABLE memory (
+        agency TEXT NOT NULL, key TEXT NOT NULL, version INTEGER NOT NULL, run TEXT NOT NULL, at REAL NOT NULL,
+        value BLOB NOT NULL, sources BLOB NOT NULL, outside INTEGER NOT NULL, PRIMARY KEY (agency, key, version));
+    CREATE TABLE long_term (
+        agency TEXT NOT NULL, id TEXT NOT NULL, basis TEXT NOT NULL, at REAL NOT NULL, entry BLOB NOT NULL,
+        PRIMARY KEY (agency, id));
+    CREATE INDEX long_term_by_basis ON long_term (agency, basis)
+    """,
 ]
 FORMAT = len(MIGRATIONS)
 

@@ -18,7 +18,7 @@ import msgspec
 from agency_agents.core import events as ev
 from agency_agents.core.state import RunState
 from agency_agents.errors import StoreError, UsageError
-from agency_agents.store import codec
+from agency_agents.store import codec, memory
 from agency_agents.store.database import Database
 
 
@@ -86,6 +86,8 @@ class Store:
                 change("INSERT INTO questions VALUES (?, ?, ?, ?)", question.id, tail.run, event.at, data)
             elif isinstance(event, ev.Answered):
                 change("DELETE FROM questions WHERE id = ?", event.question)
+            elif isinstance(event, ev.Remembered):
+                memory.save(self.db, tail.run, event)
             elif isinstance(event, ev.RunMoved):
                 change("UPDATE runs SET status = ? WHERE id = ?", event.status, tail.run)
                 if event.status in ("succeeded", "failed"):

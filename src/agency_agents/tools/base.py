@@ -11,10 +11,10 @@ from typing import Any, ClassVar, Generic, TypeVar
 
 import msgspec
 
-from agency_agents.core.contracts import closed
 from agency_agents.definition import schemas
 from agency_agents.definition.agency import Defined, Effect, Tool
 from agency_agents.definition.expressions import paths_in_template, templates_in
+from agency_agents.definition.schemas import closed
 from agency_agents.errors import CallError, SetupError, UsageError, suggest
 from agency_agents.tools.auth import Auth
 from agency_agents.values import Schema, dumps, split_path

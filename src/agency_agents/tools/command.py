@@ -12,9 +12,9 @@ from contextlib import suppress
 from pathlib import Path, PureWindowsPath
 from typing import Any
 
-from agency_agents.core.contracts import closed
 from agency_agents.definition.agency import Defined, Tool
 from agency_agents.definition.expressions import render
+from agency_agents.definition.schemas import closed
 from agency_agents.errors import CallError, SetupError, UsageError
 from agency_agents.tools.base import (
     TEXT,

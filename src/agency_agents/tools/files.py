@@ -7,9 +7,9 @@ from os import fsync
 from pathlib import Path
 from typing import Any
 
-from agency_agents.core.contracts import closed
 from agency_agents.definition.agency import Defined
 from agency_agents.definition.load import MAIN
+from agency_agents.definition.schemas import closed
 from agency_agents.errors import CallError, UsageError
 from agency_agents.threads import in_thread
 from agency_agents.tools.base import TEXT, Caller, Kind, Signature

@@ -8,9 +8,9 @@ from urllib.parse import quote, unquote
 import msgspec
 from yarl import URL
 
-from agency_agents.core.contracts import closed
 from agency_agents.definition.agency import Defined, Tool
 from agency_agents.definition.expressions import render
+from agency_agents.definition.schemas import closed
 from agency_agents.errors import CallError, UsageError, suggest
 from agency_agents.tools.addresses import Domains, own_address
 from agency_agents.tools.auth import HEADER_NAME

@@ -6,8 +6,8 @@ from typing import Annotated, Any
 
 from msgspec import Meta
 
-from agency_agents.core.contracts import closed
 from agency_agents.definition.agency import Defined, Positive
+from agency_agents.definition.schemas import closed
 from agency_agents.errors import UsageError
 from agency_agents.threads import Worker, in_thread
 from agency_agents.tools import documents

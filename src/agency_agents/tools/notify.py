@@ -5,8 +5,8 @@ import re
 from typing import TYPE_CHECKING, Any
 from urllib.parse import unquote
 
-from agency_agents.core.contracts import closed
 from agency_agents.definition.agency import Defined
+from agency_agents.definition.schemas import closed
 from agency_agents.errors import CallError, SetupError
 from agency_agents.threads import in_thread
 from agency_agents.tools.base import Caller, Kind, Signature, need, variable

@@ -13,8 +13,8 @@ from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
-from agency_agents.core.contracts import closed
 from agency_agents.definition.agency import Defined, Positive
+from agency_agents.definition.schemas import closed
 from agency_agents.errors import CallError, SetupError, UsageError
 from agency_agents.threads import in_thread
 from agency_agents.tools.base import Caller, Kind, Signature, need, variable

@@ -10,8 +10,8 @@ from typing import Any
 
 import msgspec
 
-from agency_agents.core.contracts import closed
 from agency_agents.definition.agency import Defined, Positive
+from agency_agents.definition.schemas import closed
 from agency_agents.errors import CallError
 from agency_agents.threads import in_thread
 from agency_agents.tools import formats

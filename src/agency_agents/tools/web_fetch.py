@@ -4,8 +4,8 @@ import re
 import warnings
 from typing import Any
 
-from agency_agents.core.contracts import closed
 from agency_agents.definition.agency import Defined
+from agency_agents.definition.schemas import closed
 from agency_agents.errors import CallError
 from agency_agents.threads import in_thread
 from agency_agents.tools import formats

@@ -4,8 +4,8 @@ from typing import Annotated, Any
 
 import msgspec
 
-from agency_agents.core.contracts import closed
 from agency_agents.definition.agency import Defined, Positive, Tool
+from agency_agents.definition.schemas import closed
 from agency_agents.errors import CallError, UsageError
 from agency_agents.threads import in_thread
 from agency_agents.tools.addresses import Domains, own_address, web_address

@@ -4,7 +4,8 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
-from agency_agents.core.state import Call, RunState, Task
+from agency_agents.core.state import RunState
+from agency_agents.core.workbench import Call, Task
 from agency_agents.errors import UsageError, suggest
 from agency_agents.values import as_text, dumps, plain
 from agency_agents.views.result import spend
@@ -14,7 +15,7 @@ def tree(state: RunState) -> list[Task]:
     """Each task, followed by those done on its behalf."""
     children = defaultdict(list)
     for task in state.tasks.values():
-        children[task.card.parent].append(task)
+        children[above.id if (above := state.above(task)) else ""].append(task)
 
     def below(parent: str) -> Iterator[Task]:
         for task in children[parent]:
@@ -29,7 +30,7 @@ def cards(state: RunState) -> list[dict[str, Any]]:
         {
             "id": task.id,
             "step": task.card.step,
-            "from": task.card.parent or state.agency.name,
+            "from": above.id if (above := state.above(task)) else state.agency.name,
             "to": task.card.to,
             "goal": task.card.goal,
             "acceptance": task.card.acceptance,

@@ -7,6 +7,7 @@ from agency_agents.core.contracts import Contract
 from agency_agents.core.evidence import Evidence
 from agency_agents.core.state import RunState
 from agency_agents.core.usage import exceeded
+from agency_agents.definition.check_paths import own_contract
 from agency_agents.values import all_text
 
 
@@ -28,13 +29,16 @@ def _unended(state: RunState) -> Iterator[str]:
 
 
 def _invalid(state: RunState, outputs: Mapping[str, Contract]) -> Iterator[str]:
-    handed_on = {t.id: t for p in state.steps.values() for a in p.versions for t in a.tasks}
+    handed_on = {
+        t.id: t for flow in state.flows.values() for p in flow.steps.values() for a in p.versions for t in a.tasks
+    }
     for task in (task for task in handed_on.values() if task.state == "done"):
-        contract = outputs[task.card.step]
+        flow, step = state.flow_of(task), state.step_of(task)
+        contract = Contract(own_contract(flow.agency, step)) if flow.start else outputs[step.name]
         faults = contract.violations(task.output)
         if contract.cites and not faults:
             sources = [state.sources[id] for id in task.sources]
-            faults = Evidence(task.output, contract.shape, sources, all_text(state.input)).problems
+            faults = Evidence(task.output, contract.shape, sources, all_text(flow.given["input"].value)).problems
         if faults:
             yield f"no invalid hand-over: '{task.id}' handed on {faults[0]}"
 

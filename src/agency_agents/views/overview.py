@@ -4,7 +4,7 @@ from typing import Any
 
 from agency_agents.core.bounds import upper_bound
 from agency_agents.definition import uses
-from agency_agents.definition.agency import PERSON, Agency, Step
+from agency_agents.definition.agency import Agency, Step
 
 
 def overview(agency: Agency) -> dict[str, Any]:
@@ -18,7 +18,7 @@ def _step(agency: Agency, step: Step) -> dict[str, Any]:
     given = [path for use in uses.templates(step.at, "", step.with_) for path in use.paths()]
     return {
         "step": step.name,
-        "by": step.role or step.tool or PERSON,
+        "by": step.by,
         "model": [spec.use for spec in agency.chain(role)] if role else [],
         "sees": list(dict.fromkeys((*step.reads, *step.may_read, *given, *lists))),
         "calls": [f"{name} ({agency.tools[name].effect})" for name in uses.tools_of(agency, step)],

@@ -5,10 +5,11 @@ from typing import Any
 from msgspec import Struct
 
 from agency_agents.core import events as ev
-from agency_agents.core.state import Call, RunState
+from agency_agents.core.state import RunState
 from agency_agents.core.usage import Usage
+from agency_agents.core.workbench import Call
 
-_WORTH_KNOWING = ("fallback", "gap", "escalation")
+_WORTH_KNOWING = ("fallback", "gap", "escalation", "replan", "dissent")
 
 
 class Spend(Struct, frozen=True):
@@ -128,6 +129,7 @@ def _partial(state: RunState) -> dict[str, Any]:
         if progress.versions
         else [state.tasks[id].output for id in progress.round.tasks]
         for name, progress in state.steps.items()
+        if name in state.agency.flow
         if progress.versions or (progress.round.each and len(progress.unfinished) < len(progress.round.tasks))
     }
 
@@ -159,11 +161,11 @@ def _caveats(state: RunState) -> list[str]:
 
 
 def _saw(state: RunState, call: Call, note: int) -> bool:
-    card = state.tasks[call.started.task].card
+    card = (task := state.tasks[call.started.task]).card
     return (
         call.started.notes > note
         and state.notes[note].task in (card.task, card.step)
-        and card.to == state.agency.flow[card.step].role
+        and card.to == state.step_of(task).role
     )
 
 

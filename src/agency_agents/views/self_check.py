@@ -4,7 +4,8 @@ from collections.abc import Iterator
 
 from msgspec import Struct
 
-from agency_agents.core.state import FINISHED, RunState
+from agency_agents.core.state import RunState
+from agency_agents.core.workbench import FINISHED
 from agency_agents.values import counted
 from agency_agents.views.history import tree
 

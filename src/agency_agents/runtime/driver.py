@@ -1,0 +1,105 @@
+"""A run's owner: it works the flow, takes in signals, and releases the run with how it stands."""
+
+import asyncio
+import time
+
+from agency_agents.core import events as ev
+from agency_agents.core.answers import read_answer
+from agency_agents.definition.expressions import ExpressionError
+from agency_agents.errors import UsageError
+from agency_agents.runtime import ledger, remembering
+from agency_agents.runtime.run import Run
+from agency_agents.runtime.scheduler import Scheduler
+
+Signals = list[tuple[str, str, ev.AnyEvent]]
+
+
+class Driver:
+    def __init__(self, run: Run) -> None:
+        self.run, self.state, self._add = run, run.state, run.journal.add
+        self._scheduler = Scheduler(run, run.top)
+        run.journal.on_error = run.give_up
+
+    async def drive(self) -> None:
+        """Returns once the run has been released."""
+        async with remembering.recalled(self.run, self.take_signals):
+            while not await self._one_turn():
+                self._add(ev.RunMoved("running"))  # a signal came as the run was being released
+                self.take_signals()
+
+    async def _one_turn(self) -> bool:
+        if (left := self.state.budget.time - self.state.worked) <= 0:
+            self._out_of_time()
+        timer = asyncio.get_running_loop().call_later(left, self._out_of_time)
+        try:
+            self._apply_deadlines()
+            # A question about the whole run holds all of it.
+            if all(question.task for question in self.state.open_questions()):
+                await self._scheduler.work()
+        except asyncio.CancelledError:
+            self.run.interrupt("interrupted", "it was interrupted")
+            await self._release()
+            raise
+        finally:
+            timer.cancel()
+        if self.run.crash:
+            raise self.run.crash
+        return await self._release()
+
+    async def _release(self) -> bool:
+        tail, ending = self.run.journal.tail, self._ending()
+        remembering.save(self.run, ending.status)
+        self._add(ending)
+        tail.release = True
+        await self.run.journal.commit()
+        return tail.release
+
+    def _ending(self) -> ev.RunMoved:
+        if not self._scheduler.settled:
+            halted = self.run.halted
+            return ev.RunMoved(halted.status, halted.code, halted.reason) if halted else ev.RunMoved("waiting")
+        try:
+            output = self._scheduler.output()
+        except ExpressionError as error:
+            return ev.RunMoved("failed", error.code, f"the output {error.cause}")
+        agency = self.state.agency
+        missing = output is None or (isinstance(agency.output, dict) and None in output.values())
+        skipped = ((name, self.state.top.artifact(name).skipped) for name in agency.flow if missing)
+        skips = [f"'{name}' was skipped: {why}" for name, why in skipped if why]
+        return ev.RunMoved("succeeded", "skipped" if skips else "", "; ".join(skips[:3]), ev.Payload(output))
+
+    def take_signals(self, signals: Signals | None = None) -> None:
+        tail = self.run.journal.tail
+        for id, run, event in self.run.store.signals() if signals is None else signals:
+            if run != self.state.id or id in tail.signals:
+                continue
+            tail.signals.append(id)
+            if isinstance(event, ev.RunMoved):
+                self._add(ev.Decided(f"stop/{id}", "", "stop", event.reason))
+                self.run.interrupt(event.code, event.reason)
+            else:
+                self._add(event)
+
+    def poll(self, signals: Signals) -> None:
+        """While tasks are running: take in what others have sent, and wake whoever it is for."""
+        if not self._scheduler.busy or self.run.crash:
+            return  # `drive` is about to release the run, and looks for signals itself
+        answered = len(self.state.answers)
+        self.take_signals(signals)
+        self._apply_deadlines()
+        if len(self.state.answers) > answered:
+            for scheduler in self.run.schedulers:
+                scheduler.wake()
+
+    def _apply_deadlines(self) -> None:
+        for question in self.state.open_questions():
+            if question.deadline and question.default and question.deadline <= time.time():
+                try:
+                    self._add(read_answer(question, *question.default, by="the deadline"))
+                except UsageError:  # the default text does not fit this question
+                    self._add(ev.Answered(question.id, "skip", by="the deadline"))
+
+    def _out_of_time(self) -> None:
+        limit = self.state.budget.time
+        ledger.out_of_budget(self.run, "time", f"time budget of {limit:,.10g}s is spent", limit)
+        self.run.cancel()

@@ -1,0 +1,104 @@
+"""Project memory, as a run reads and writes it. What it reads is journalled, so a second pass sees the same."""
+
+import asyncio
+import dataclasses
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import asynccontextmanager, suppress
+from typing import Any
+
+from agency_agents.core import events as ev
+from agency_agents.core.state import RunState
+from agency_agents.core.workbench import Flow
+from agency_agents.definition.agency import PLANS
+from agency_agents.errors import StoreError
+from agency_agents.runtime.run import Run
+from agency_agents.store import leases, memory
+
+PLANS_RECALLED = 3
+_POLL_SECONDS = 0.02
+
+
+def _scope(state: RunState) -> str:
+    return memory.scope(state.agency.name, twin=state.start.twin is not None)
+
+
+@asynccontextmanager
+async def recalled(run: Run, take_signals: Callable[[], None]) -> AsyncIterator[None]:
+    """Runs that both read and write a key take turns, so that none overwrites what it has not seen."""
+    if not run.top.program.updates_memory or run.state.start.shadow:
+        if run.top.program.memory_keys and run.state.recalled is None:
+            _recall(run)
+        yield
+        return
+    lease = (run.store.db, f"the memory of {_scope(run.state)}", f"run {run.state.id}")
+    try:
+        if other := leases.take(*lease):
+            run.journal.add(ev.Decided(f"memory/{run.journal.tail.seq}", "", "wait", f"{other} is using the memory"))
+            while not run.halted and leases.take(*lease):
+                await asyncio.sleep(_POLL_SECONDS)
+                take_signals()
+            run.journal.add(ev.RunMoved("running"))  # its turn has come, and waiting is not working time
+        if not run.halted:
+            _recall(run)
+        yield
+    finally:
+        with suppress(StoreError):  # the error that brought us here is the one to report
+            leases.give_back(*lease)
+
+
+def _recall(run: Run) -> None:
+    db, scope = run.store.db, _scope(run.state)
+    found = {
+        key: memory.versions(db, scope, key, PLANS_RECALLED if key == PLANS else 1)
+        for key in run.top.program.memory_keys
+    }
+    versions = {key: entries[0].version for key, entries in found.items() if entries}
+    if (before := run.state.recalled) and all(
+        before.versions.get(k) == versions.get(k) for k in run.top.program.updates_memory
+    ):
+        return
+    values = {
+        key: [e.value for e in entries] if key == PLANS else entries[0].value
+        for key, entries in found.items()
+        if entries
+    }
+    every = [entry for entries in found.values() for entry in entries]
+    sources = [source for entry in every for source in entry.sources]
+    run.journal.add(ev.Recalled(versions, ev.Payload(values), ev.Payload(sources), any(e.outside for e in every)))
+
+
+def save(run: Run, status: ev.Status) -> None:
+    """Just before a run's last event. A shadow run's writes did not happen, so it remembers nothing."""
+    state = run.state
+    if state.start.shadow or status not in ("succeeded", "failed"):
+        return
+    if PLANS in run.top.program.memory_keys and (plans := [f for f in state.flows.values() if f.kind == "plan"]):
+        told = {"run": state.id, "status": status, "tasks": [task for flow in plans for task in _outline(state, flow)]}
+        outside = any(flow.start and flow.start.outside for flow in plans) or any(
+            call.started.kind != "model"
+            for call in state.calls.values()  # a failure's reason may quote a tool
+        )
+        run.journal.add(ev.Remembered(_scope(state), PLANS, "", ev.Payload(told), ev.Payload([]), outside))
+    for flow in _delivered(state) if status == "succeeded" else ():
+        for name, step in flow.agency.flow.items():
+            if step.remember and not (artifact := flow.artifact(name)).skipped:
+                sources = ev.Payload([dataclasses.asdict(state.sources[id]) for id in artifact.sources])
+                value = ev.Payload(artifact.value)
+                run.journal.add(ev.Remembered(_scope(state), step.remember, name, value, sources, artifact.outside))
+
+
+def _delivered(state: RunState, flow: Flow | None = None) -> Iterator[Flow]:
+    """The run's own flow, and that of each agency whose output was handed on."""
+    yield (flow := flow or state.top)
+    for name in (name for name, step in flow.agency.flow.items() if step.agency):
+        done = {task.id for task in flow.artifact(name).tasks if task.state == "done"}
+        last = {inner.start.task: inner for inner in state.flows.values() if inner.start and inner.start.task in done}
+        for inner in last.values():
+            yield from _delivered(state, inner)
+
+
+def _outline(state: RunState, flow: Flow) -> Iterator[dict[str, Any]]:
+    for name, step in flow.agency.flow.items():
+        task = state.tasks[flow.steps[name].round.tasks[0]] if name in flow.steps else None
+        outcome = "not started" if task is None else task.reason or task.state
+        yield {"id": name, "to": step.by, "goal": step.goal, "outcome": outcome}
