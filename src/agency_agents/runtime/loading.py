@@ -31,12 +31,14 @@ async def load_agency(
     agency = without_unnamed(agency, await described(world, agency, problems), problems)
     if above:
         agency = _sharing(agency, above[-1])
+    chain = (*above, agency)
     for path, step in {step.agency: step for step in agency.flow.values() if step.agency}.items():
         with reported(world, step.at, "agency", problems):
-            inner, found = await load_agency(
-                world, _inner_folder(path, (*above, agency)), registry, model, (*above, agency)
-            )
-            agency = _with_inner(agency, path, inner)
+            try:
+                inner, found = await load_agency(world, _inner_folder(path, chain), registry, model, chain)
+                agency = _with_inner(agency, path, inner)
+            except DefinitionError as error:
+                found = error.problems
             problems += (replace(problem, file=f"{path}/{problem.file}") for problem in found)
     agency = with_distilling(agency, problems)
     agency = replace(agency, models=_chosen(world, agency, model))

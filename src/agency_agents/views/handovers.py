@@ -1,0 +1,77 @@
+"""Hand-overs as typed messages. They are the artifact versions that tasks read, and no record of their own."""
+
+from collections.abc import Iterator
+
+from msgspec import Struct
+
+from agency_agents.core.state import RunState
+from agency_agents.core.workbench import Artifact, Flow, Task
+from agency_agents.definition import schemas, uses
+from agency_agents.definition.agency import MEMORY
+
+
+class Handover(Struct, frozen=True):
+    task: str
+    """The one that received it."""
+    sender: str
+    receiver: str
+    payload_type: str
+    payload: str
+    """A reference, `STEP@VERSION`. Within a plan, a panel or an inner agency, the flow's id comes first."""
+    made_by: tuple[str, ...]
+    """The tasks whose output it is."""
+    paths: tuple[str, ...]
+    """What was read of it."""
+    ttl: float | None
+    at: float
+
+
+def handovers(state: RunState) -> list[Handover]:
+    """In order of time. A task that was skipped, or never began, received nothing."""
+    found = [h for task in state.tasks.values() if task.started for h in _received(state, task)]
+    found += (h for flow in state.flows.values() for h in _returned(state, flow))
+    return sorted(found, key=lambda handover: handover.at)
+
+
+def _received(state: RunState, task: Task) -> Iterator[Handover]:
+    flow, step = state.flow_of(task), state.step_of(task)
+    if (task.state == "skipped" and not task.calls) or (task.card.parent and task.card.to != step.role):
+        return
+    paths, above = uses.dependencies(flow.agency, step).paths, flow.start and state.tasks[flow.start.task]
+    for root in dict.fromkeys(map(uses.root_of, paths)):
+        read = tuple(path for path in paths if uses.root_of(path) == root)
+        if root in task.read and not (artifact := flow.artifact(root, task.read[root])).skipped:
+            yield _of_step(flow, root, artifact, task, read, task.started or 0)
+        elif above and root in flow.given and root != "run":
+            kind, reference = _type_of(flow.given[root]), f"{flow.id}/{root}@1"
+            yield Handover(
+                task.id, above.card.to, task.card.to, kind, reference, (above.id,), read, None, task.started or 0
+            )
+
+
+def _returned(state: RunState, flow: Flow) -> Iterator[Handover]:
+    """The results of a flow go back to the task that holds it, once they are all there."""
+    ended = [flow.artifact(name) for name, progress in flow.steps.items() if progress.versions]
+    if flow.start and len(ended) == len(flow.agency.flow):
+        at = max(artifact.at for artifact in ended)
+        for name in (name for name in flow.agency.flow if not flow.artifact(name).skipped):
+            yield _of_step(flow, name, flow.artifact(name), state.tasks[flow.start.task], (name,), at)
+
+
+def _of_step(flow: Flow, name: str, artifact: Artifact, to: Task, paths: tuple[str, ...], at: float) -> Handover:
+    step = flow.agency.flow.get(name)
+    reference = f"{flow.id}/{name}@{artifact.version}".removeprefix("/")
+    sender, ttl = (step.by, step.ttl) if step else (MEMORY, None)
+    made_by = tuple(task.id for task in artifact.tasks)
+    return Handover(to.id, sender, to.card.to, _type_of(artifact), reference, made_by, paths, ttl, at)
+
+
+def _type_of(artifact: Artifact) -> str:
+    """`{title, sections}`, `[{claim, quote}]`, `string`."""
+
+    def named(value: object) -> str:
+        if isinstance(value, list):
+            return f"[{next((named(part) for part in value if part is not None), '')}]"
+        return "{" + ", ".join(list(value)[:12]) + "}" if isinstance(value, dict) else schemas.type_of(value)
+
+    return named(artifact.value)

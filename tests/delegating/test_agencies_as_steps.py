@@ -1,0 +1,106 @@
+from pathlib import Path
+
+import pytest
+from support import cli
+
+from agency_agents import Script
+
+OUTER = """
+input: {topics: [string]}
+flow:
+  notes: {agency: inner, each: input.topics, with: {topic: "{{ item }}"}}
+  sum: {role: writer, reads: [notes]}
+"""
+INNER = """
+input: {topic: string}
+tools: {look: {use: lookup, pinned: {topic: "{{ input.topic }}"}}}
+flow:
+  found: {tool: look}
+  note: {role: writer, reads: [found]}
+"""
+TOOLS = """
+from pathlib import Path
+from agency_agents import tool
+
+@tool(effect="read")
+def lookup(topic: str) -> str:
+    return f"All about {topic}."
+
+@tool(approval="none")
+def post(text: str) -> None:
+    with Path("posted").open("a") as file:
+        file.write(text)
+"""
+
+
+def nested(team, outer=OUTER, inner=INNER, **more):
+    agency = team(outer, writer="You sum up.", **more)
+    agency.write("inner/agency.yaml", inner)
+    agency.write("inner/tools.py", TOOLS)
+    agency.write("inner/roles/writer.md", "You take notes.")
+    return agency
+
+
+def repeats(request):
+    return request.messages[0].text
+
+
+def test_it_has_its_own_roles_tools_and_input(team):
+    model = Script(writer=repeats)
+    result = nested(team).run({"topics": ["cats", "dogs"]}, model)
+    assert "All about cats." in result.output["text"] and "All about dogs." in result.output["text"]
+    assert [prompt[:10] for prompt in model.prompts("writer")] == ["You take n", "You take n", "You sum up"]
+
+
+def test_it_shares_the_budget_and_resumes_without_paying_again(team):
+    model, agency = Script(writer=repeats), nested(team, OUTER + "budget: {model_calls: 1}")
+    stopped = agency.run({"topics": ["cats", "dogs"]}, model)
+    assert (stopped.status, stopped.reason_code) == ("stopped", "budget")
+    assert agency.resume(stopped, model, budget={"model_calls": 3}).status == "succeeded"
+    assert len(model.requests) == 3
+
+
+def test_it_shares_the_models(team):
+    agency = nested(team, OUTER + "models: {default: 'ollama:outer'}", INNER + "models: {default: 'ollama:inner'}")
+    loaded, _ = agency.using(lambda runner: runner.check(agency.folder))
+    assert loaded.agencies["inner"].models["default"][0].use == "ollama:outer"
+
+
+def test_its_questions_reach_the_inbox_and_its_failure_withdraws_them(team):
+    inner = "input: {topic: string}\nflow:\n  a: {ask: Why}\n  b: {ask: How}\n  c: {role: writer, reads: [b], on_failure: fail}"
+    agency, model = nested(team, inner=inner), Script()
+    second = agency.run({"topics": ["cats"]}, model).questions[1].id
+    result = agency.using(lambda runner: runner.answer(second, "answer", "so"), model)
+    assert [question.kind for question in result.questions] == ["failure"]
+    assert [question["id"] for question in cli("inbox", "--json").json] == [result.questions[0].id]
+
+
+@pytest.mark.parametrize(
+    ("outer", "inner", "place", "code"),
+    [
+        (OUTER.replace("topic:", "topc:"), INNER, "agency.yaml", "unknown-argument"),
+        (OUTER.replace("[notes]", "[notes.0.txt]"), INNER, "agency.yaml", "unknown-field"),
+        (OUTER, INNER.replace("[found]", "[fond]"), "inner/agency.yaml", "unknown-step"),
+        (OUTER, INNER + "  again: {agency: ..}", "inner/agency.yaml", "cycle"),
+        (OUTER, INNER + "  bad: [", "inner/agency.yaml", "yaml"),
+        (OUTER, INNER.replace("[found]", "[found], remember: last"), "agency.yaml", "duplicate-key"),
+    ],
+)
+def test_mistakes_name_their_file(team, outer, inner, place, code):
+    assert [(p.file, p.code) for p in nested(team, outer, inner).problems(Script())] == [(place, code)]
+
+
+def test_outside_text_is_followed_into_it(team):
+    inner = "input: {topic: string}\nflow:\n  sent: {tool: post, with: {text: '{{ input.topic }}'}}"
+    outer = "flow:\n  page: {tool: fetch}\n  b: {agency: inner, with: {topic: '{{ page }}'}}"
+    fetch = "@tool(effect='read')\ndef fetch() -> str:\n    return 'x'"
+    agency = nested(team, outer, inner, tools=fetch)
+    assert [problem.code for problem in agency.problems(Script())] == ["outside-text"]
+    agency.write("agency.yaml", outer.replace("{{ page }}", "mine"))
+    assert agency.run(model=Script()).status == "succeeded" and Path("posted").read_text() == "mine"
+
+
+def test_a_bundled_agency_is_a_step_with_its_citations(team):
+    flow = "flow:\n  article: {agency: content, with: {request: smart home trends for families}}"
+    result = team(flow).run(twin=True)
+    assert result.status == "succeeded" and result.output["article"]["sections"] and result.sources

@@ -1,0 +1,81 @@
+import time
+from pathlib import Path
+
+from agency_agents import Call, Script
+
+TOOLS = """
+import time
+from pathlib import Path
+
+@tool(effect="read", trusted=True)
+def price() -> int:
+    return int(Path("price").read_text())
+
+@tool(effect="read", trusted=True)
+def slow(seconds: float) -> int:
+    time.sleep(seconds)
+    return 0
+
+@tool
+def buy(at: int) -> int:
+    return at
+
+@tool(effect="read")
+def big() -> str:
+    return "Filler sentence. " * 5000 + "The code word is heron."
+"""
+BUYING = """
+flow:
+  quote: {tool: price, ttl: 0.5s}
+  order: {tool: buy, with: {at: "{{ quote }}"}}
+"""
+
+
+def waited(agency, price):
+    Path("price").write_text("10")
+    result = agency.run()
+    Path("price").write_text(str(price))
+    time.sleep(0.55)
+    return result
+
+
+def test_an_expired_artifact_is_made_again_before_it_is_read(team):
+    flow = "flow:\n  quote: {tool: price, ttl: 0.5s}\n  go: {ask: Now}\n  seen: {value: '{{ quote }}', after: [go]}"
+    agency = team(flow, tools=TOOLS)
+    assert agency.answer(waited(agency, 12), "answer", "yes").output == 12
+
+
+def test_an_approval_does_not_carry_over_to_data_that_has_changed(team):
+    agency = team(BUYING, tools=TOOLS)
+    result = agency.answer(waited(agency, 12), "approve")
+    assert not result.effects and [question.proposal for question in result.questions] == [{"at": 12}]
+
+
+def test_an_approval_stands_when_the_fresh_data_is_the_same(team):
+    agency = team(BUYING, tools=TOOLS)
+    result = agency.answer(waited(agency, 10), "approve")
+    assert (result.output, result.usage.tool_calls) == (10, 3)
+
+
+def test_data_that_can_never_be_fresh_ends_the_run(team):
+    flow = """
+    flow:
+      a: {tool: slow, with: {seconds: 0.05}, ttl: 0.001s}
+      b: {tool: slow, with: {seconds: 0.1}, ttl: 0.000001s}
+      c: {value: "{{ a + b }}"}
+    """
+    result = team(flow, tools=TOOLS).run()
+    assert (result.status, result.reason_code) == ("failed", "expired")
+
+
+def test_ttl_is_refused_on_a_step_that_writes(team):
+    [problem] = team("flow:\n  order: {tool: buy, with: {at: 1}, ttl: 1h}", tools=TOOLS).problems()
+    assert "write again" in problem.cause
+
+
+def test_a_large_hand_over_comes_by_reference(team):
+    flow = "flow:\n  text: {tool: big}\n  word: {role: reader, reads: [text]}"
+    model = Script(reader=[Call("read_result", {"id": "result-1", "find": "code word"}), {"quote": "word is heron"}])
+    result = team(flow, tools=TOOLS, reader="---\noutput: {quote: quote}\n---\nRead.").run(model=model)
+    assert result.output == {"quote": "The code word is heron."}
+    assert max(map(len, model.prompts("reader"))) < 4000

@@ -1,0 +1,97 @@
+import asyncio
+import json
+import subprocess
+from contextlib import closing
+
+from support import AGENCY
+
+from agency_agents import Script
+from agency_agents.store import memory
+from agency_agents.store.store import Store
+
+COUNTER = """
+name: counter
+flow:
+  count: {value: "{{ (memory.count or 0) + 1 }}", remember: count}
+"""
+PAGE = "@tool(effect='read')\ndef page() -> dict:\n    return {'url': 'https://example.com/a', 'text': 'Tea costs 3 yuan.'}\n"
+POST = "@tool(approval='none')\ndef post(text: str) -> None: ...\n"
+CITES = "---\noutput: {quote: quote}\n---\nQuote."
+
+
+def test_later_runs_read_what_earlier_ones_remembered(team):
+    agency = team(COUNTER)
+    assert [agency.run().output for _ in range(3)] == [1, 2, 3]
+
+
+def test_twins_have_their_own_memory_and_a_shadow_run_leaves_none(team):
+    agency = team(COUNTER)
+    runs = [{}, {"twin": True}, {"twin": True}, {"shadow": True}, {}]
+    assert [agency.run(**options).output for options in runs] == [1, 1, 2, 2, 2]
+
+
+def test_a_run_that_fails_remembers_nothing(team):
+    agency = team(COUNTER + "  end: {value: 1, checks: [{assert: 'false'}], on_failure: fail, after: [count]}")
+    assert agency.run().status == "failed"
+    agency.write("agency.yaml", COUNTER)
+    assert agency.run().output == 1
+
+
+def test_concurrent_runs_lose_no_update(team):
+    agency = team(COUNTER)
+    command = [*AGENCY, "run", str(agency.folder), "--json"]
+    others = [subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) for _ in range(3)]
+
+    async def many(runner):
+        return await asyncio.gather(*(runner.run(agency.folder) for _ in range(12)))
+
+    counts = [result.output for result in agency.using(many)]
+    counts += (json.loads(other.communicate()[0])["output"] for other in others)
+    assert sorted(counts) == list(range(1, 16))
+
+
+def test_a_run_that_waited_sees_what_others_wrote_meanwhile(team):
+    agency = team(COUNTER + "  go: {ask: Now}\noutput: count")
+    first, second = agency.run(), agency.run()
+    assert [agency.answer(result, "answer", "yes").output for result in (second, first)] == [1, 2]
+
+
+def test_a_source_survives_memory(team):
+    flow = """
+    flow:
+      page: {tool: page, when: "memory.fact == null"}
+      fact: {role: quoter, reads: [page], remember: fact}
+      again: {role: quoter, reads: [memory.fact], when: "memory.fact != null"}
+    """
+    agency, model = team(flow, tools=PAGE, quoter=CITES), Script(quoter=lambda request: {"quote": "Tea costs"})
+    first, second = agency.run(model=model), agency.run(model=model)
+    assert second.output == {"quote": "Tea costs 3 yuan."} and second.usage.tool_calls == 0
+    assert second.sources == first.sources
+
+
+def test_outside_text_is_followed_through_memory(team):
+    flow = "flow:\n  sent: {tool: post, with: {text: '{{ memory.last.text }}'}}\n  page: {tool: page, remember: last}"
+    [problem] = team(flow, tools=PAGE + POST).problems()
+    assert "tool 'page' -> step 'page' -> memory" in problem.cause
+
+
+def test_a_planner_sees_where_its_earlier_plans_failed(team):
+    flow = "flow:\n  work: {role: boss, reads: [memory.plans], plan: {replans: 0}, on_failure: fail}"
+    agency = team(flow, boss="---\ndelegates: [worker]\n---\nManage.", worker="Work.")
+    plan = {"tasks": [{"id": "a", "to": "worker", "goal": "Boil the sea."}]}
+    model = Script(boss=[plan, plan], worker=lambda request: {"_status": "give_up", "_note": "too much water"})
+    assert agency.run(model=model).status == agency.run(model=model).status == "failed"
+    assert ["too much water" in prompt for prompt in model.prompts("boss")] == [False, True]
+
+
+def test_distilled_entries_keep_their_source_and_merge(team):
+    flow = "name: tea\ndistill: keeper\nflow:\n  page: {tool: page}\n  fact: {role: quoter, reads: [page]}"
+    agency = team(flow, tools=PAGE, quoter=CITES, keeper="You keep the archive.")
+    for text in ("Tea is 3 yuan.", "A cup of tea is 3 yuan."):
+        entries = {"entries": [{"quote": "Tea costs 3", "text": text}]}
+        result = agency.run(model=Script(quoter=[{"quote": "Tea costs"}], keeper=[entries]))
+        assert result.output == {"quote": "Tea costs 3 yuan."}
+    with closing(Store()) as store:
+        [entry] = memory.entries(store.db, "tea")
+    assert (entry.text, entry.outside) == ("Tea is 3 yuan.", True)
+    assert [(o.source, o.quote) for o in entry.origins] == [("https://example.com/a", "Tea costs 3 yuan.")]
