@@ -21,6 +21,7 @@ _LINGER_SECONDS = 0.002
 class Journal:
     def __init__(self, state: RunState, tail: Tail, commits: "Commits", listeners: list[Listener]) -> None:
         self.state, self.tail = state, tail
+        tail.state = state
         self._commits, self._listeners = commits, listeners
         self._waiters: list[asyncio.Future[None]] = []
         self.error: Exception | None = None

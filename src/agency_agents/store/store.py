@@ -1,8 +1,8 @@
 """Runs in the database: appending to a journal, reading it back, and reaching its owner.
 
 A run has one writer. Every append names the owner and the sequence number that it expects, so
-a frozen process that wakes after its run has moved on cannot append. The `status` column and
-the `questions` table are indexes, written in the same transaction as the events behind them.
+a frozen process that wakes after its run has moved on cannot append. Whatever changes a run
+updates its row first, which makes appends, claims and signals take turns.
 """
 
 import os
@@ -10,6 +10,7 @@ import secrets
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -17,9 +18,10 @@ import msgspec
 
 from agency_agents.core import events as ev
 from agency_agents.core.state import RunState
-from agency_agents.errors import StoreError, UsageError
-from agency_agents.store import codec, memory
+from agency_agents.errors import UsageError
+from agency_agents.store import codec, formats, index, journals
 from agency_agents.store.database import Database
+from agency_agents.store.sqlite import SQLite
 
 
 @dataclass(eq=False)
@@ -36,12 +38,19 @@ class Tail:
     """The ids of the signals that those events take in."""
     release: bool = False
     """Give the run up with this append. It stays True only if no signal was waiting."""
+    state: RunState | None = None
+    """With those events applied."""
 
 
 class Store:
     def __init__(self, location: str | Path | None = None) -> None:
         self.folder = _folder(location)
-        self.db = Database(self.folder)
+        self.db: Database = SQLite(self.folder)
+        try:
+            formats.upgrade(self.db)
+        except BaseException:
+            self.db.close()
+            raise
 
     @staticmethod
     def exists() -> bool:
@@ -69,30 +78,20 @@ class Store:
         return [tail for tail in tails if tail not in entries]
 
     def _advance(self, tail: Tail, owner: str) -> bool:
-        if tail.seq:
-            sql = "UPDATE runs SET seq = seq + 1 WHERE id = ? AND owner = ? AND seq = ?"
-            return self.db.change(sql, tail.run, owner, tail.seq) == 1
-        start = tail.events[0]
-        assert isinstance(start, ev.RunStarted)
-        sql = "INSERT INTO runs VALUES (?, ?, 'running', ?, ?, 1, ?) ON CONFLICT DO NOTHING"
-        return self.db.change(sql, tail.run, start.agency.value.name, start.at, owner, tail.name) == 1
+        state = tail.state
+        assert state
+        if not tail.seq:
+            sql = """INSERT INTO runs (id, agency, status, started, owner, seq, name, twin, shadow)
+                VALUES (?, ?, 'running', ?, ?, 0, ?, ?, ?) ON CONFLICT DO NOTHING"""
+            row = (tail.run, state.agency.name, state.start.at, owner, tail.name, *index.modes(state.start))
+            self.db.change(sql, *row)
+        sql = f"UPDATE runs SET seq = seq + 1, {index.PROGRESS} WHERE id = ? AND owner = ? AND seq = ?"
+        return self.db.change(sql, *index.progress(state), tail.run, owner, tail.seq) == 1
 
     def _index(self, tail: Tail) -> None:
         change = self.db.change
         for event in tail.events:
-            if isinstance(event, ev.Asked):
-                question = event.question.value
-                data = msgspec.json.encode(question)
-                change("INSERT INTO questions VALUES (?, ?, ?, ?)", question.id, tail.run, event.at, data)
-            elif isinstance(event, ev.Answered):
-                change("DELETE FROM questions WHERE id = ?", event.question)
-            elif isinstance(event, ev.Remembered):
-                memory.save(self.db, tail.run, event)
-            elif isinstance(event, ev.RunMoved):
-                change("UPDATE runs SET status = ? WHERE id = ?", event.status, tail.run)
-                if event.status in ("succeeded", "failed"):
-                    change("DELETE FROM questions WHERE run = ?", tail.run)
-                    change("DELETE FROM signals WHERE run = ?", tail.run)
+            index.add(self.db, tail.run, event)
         for id in tail.signals:
             change("DELETE FROM signals WHERE id = ?", id)
         if tail.release:
@@ -129,17 +128,7 @@ class Store:
     def events(self, run: str, defer: bool = False) -> list[ev.AnyEvent]:
         """With `defer`, a large payload is read only if it is used, so the store must stay open."""
         self._row("id", run)
-        rows = self.db.query("SELECT events FROM entries WHERE run = ? ORDER BY seq", run)
-        try:
-            return codec.decode([data for (data,) in rows], self._payload, defer)
-        except msgspec.DecodeError as error:
-            cause = f"the journal of {run} cannot be read: {error}"
-            raise StoreError("damaged-store", cause, "restore a backup") from None
-
-    def _payload(self, hash: bytes) -> bytes:
-        if rows := self.db.query("SELECT value FROM payloads WHERE hash = ?", hash):
-            return bytes(rows[0][0])
-        raise StoreError("damaged-store", f"a payload is missing from {self.folder}", "restore a backup")
+        return journals.events(self.db, run, defer)
 
     def state(self, run: str) -> RunState:
         return RunState.fold(run, self.events(run))
@@ -168,7 +157,8 @@ class Store:
                 raise _not_open(answers)
             if self.status(run) in ("succeeded", "failed"):
                 return  # it has just ended, and nobody would ever take the signal
-            row = (secrets.token_hex(8), run, time.time(), msgspec.json.encode(signal))
+            kind = "note" if isinstance(signal, ev.NoteAdded) else "move"
+            row = (f"{kind}-{secrets.token_hex(8)}", run, time.time(), msgspec.json.encode(signal))
             self.db.change("INSERT INTO signals VALUES (?, ?, ?, ?)", *row)
 
     def signals(self) -> list[tuple[str, str, ev.AnyEvent]]:
@@ -176,7 +166,9 @@ class Store:
         sql = """SELECT s.id, run, event FROM signals s CROSS JOIN runs r
             WHERE r.id = run AND owner = ? ORDER BY sent"""
         rows = self.db.query(sql, self.db.owner)
-        return [(id, run, codec.decode([b"[%s]" % data], self._payload)[0]) for id, run, data in rows]
+        return [
+            (id, run, codec.decode([b"[%s]" % data], partial(journals.payload, self.db))[0]) for id, run, data in rows
+        ]
 
 
 def _not_open(id: str) -> UsageError:

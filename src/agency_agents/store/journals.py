@@ -1,0 +1,48 @@
+"""Reading journals back."""
+
+from functools import partial
+from typing import NamedTuple
+
+import msgspec
+
+from agency_agents.core import events as ev
+from agency_agents.errors import StoreError
+from agency_agents.store import codec
+from agency_agents.store.database import Database
+
+
+class Entry(NamedTuple):
+    """One commit's events, as stored."""
+
+    seq: int
+    data: bytes
+    hash: bytes
+    """`codec.chain` of the hash before it and its data."""
+
+
+def entries(db: Database, run: str, after: int = 0) -> list[Entry]:
+    sql = "SELECT seq, events, hash FROM entries WHERE run = ? AND seq > ? ORDER BY seq"
+    return list(map(Entry._make, db.query(sql, run, after)))
+
+
+def payload(db: Database, hash: bytes) -> bytes:
+    if rows := db.query("SELECT value FROM payloads WHERE hash = ?", hash):
+        return bytes(rows[0][0])
+    raise StoreError("damaged-store", f"a payload is missing from {db.place}", "restore a backup")
+
+
+def events(db: Database, run: str, defer: bool = False) -> list[ev.AnyEvent]:
+    """With `defer`, a large payload is read only if it is used, so the store must stay open."""
+    return _decode(db, run, entries(db, run), defer)
+
+
+def events_after(db: Database, run: str, seq: int, defer: bool = False) -> list[tuple[int, list[ev.AnyEvent]]]:
+    """Each later entry's sequence number and events. The first entry is number 1."""
+    return [(entry.seq, _decode(db, run, [entry], defer)) for entry in entries(db, run, seq)]
+
+
+def _decode(db: Database, run: str, stored: list[Entry], defer: bool) -> list[ev.AnyEvent]:
+    try:
+        return codec.decode([entry.data for entry in stored], partial(payload, db), defer)
+    except msgspec.DecodeError as error:
+        raise StoreError("damaged-store", f"the journal of {run} cannot be read: {error}", "restore a backup") from None
