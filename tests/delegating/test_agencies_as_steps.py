@@ -67,7 +67,13 @@ def test_it_shares_the_models(team):
 
 
 def test_its_questions_reach_the_inbox_and_its_failure_withdraws_them(team):
-    inner = "input: {topic: string}\nflow:\n  a: {ask: Why}\n  b: {ask: How}\n  c: {role: writer, reads: [b], on_failure: fail}"
+    inner = """
+    input: {topic: string}
+    flow:
+      a: {ask: Why}
+      b: {ask: How}
+      c: {role: writer, reads: [b], on_failure: fail}
+    """
     agency, model = nested(team, inner=inner), Script()
     second = agency.run({"topics": ["cats"]}, model).questions[1].id
     result = agency.using(lambda runner: runner.answer(second, "answer", "so"), model)

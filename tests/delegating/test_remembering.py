@@ -14,7 +14,11 @@ name: counter
 flow:
   count: {value: "{{ (memory.count or 0) + 1 }}", remember: count}
 """
-PAGE = "@tool(effect='read')\ndef page() -> dict:\n    return {'url': 'https://example.com/a', 'text': 'Tea costs 3 yuan.'}\n"
+PAGE = """
+@tool(effect="read")
+def page() -> dict:
+    return {"url": "https://example.com/a", "text": "Tea costs 3 yuan."}
+"""
 POST = "@tool(approval='none')\ndef post(text: str) -> None: ...\n"
 CITES = "---\noutput: {quote: quote}\n---\nQuote."
 
