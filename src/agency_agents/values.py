@@ -13,6 +13,7 @@ Steps = tuple[str | int, ...]
 
 _NAME = r"[^\W\d][\w-]*"
 PATH = re.compile(rf"{_NAME}(?:\.[\w-]+|\[\d+\])*")
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
 
 def dumps(value: Any) -> str:
@@ -75,6 +76,11 @@ def leaves(value: Any, at: Steps = ()) -> Iterator[tuple[Steps, Any]]:
 def all_text(value: Any) -> str:
     """The words and numbers of a value, a line each, without its keys."""
     return "\n".join(str(leaf) for _, leaf in leaves(value) if leaf is not None)
+
+
+def visible(text: str) -> str:
+    """With control characters written out, so that they neither drive a terminal nor reorder a line."""
+    return _CONTROL.sub(lambda match: f"\\u{ord(match[0]):04x}", text.replace("\r\n", "\n"))
 
 
 def shorten(text: str, length: int = 200) -> str:

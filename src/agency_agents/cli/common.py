@@ -11,8 +11,6 @@ from typing import Any
 
 import click
 
-_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
-
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 model_option = click.option(
     "--model", "models", multiple=True, metavar="[TIER=]MODEL",
@@ -22,7 +20,9 @@ model_option = click.option(
 
 def safe(text: str) -> str:
     """Text from a model or a tool must not drive the terminal."""
-    return _CONTROL.sub(lambda match: f"\\u{ord(match[0]):04x}", text.replace("\r\n", "\n"))
+    from agency_agents.values import visible
+
+    return visible(text)
 
 
 def out(text: str) -> None:

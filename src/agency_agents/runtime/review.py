@@ -7,7 +7,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from agency_agents.core import detectors, prompts, verdicts
+from agency_agents.core import detectors, edits, prompts, verdicts
 from agency_agents.core import events as ev
 from agency_agents.core.answers import WORDS
 from agency_agents.definition.agency import Review
@@ -19,7 +19,7 @@ from agency_agents.runtime.deciding import Proposal, Ruling, decide
 from agency_agents.runtime.job import Job
 from agency_agents.runtime.run import Failure, Skipped
 from agency_agents.runtime.vetting import vet
-from agency_agents.values import counted, dumps, pretty
+from agency_agents.values import counted, dumps, lookup, pretty
 
 
 async def reviewed(job: Job, review: Review, output: Any, reopened_work: Work) -> Any:
@@ -39,7 +39,10 @@ async def reviewed(job: Job, review: Review, output: Any, reopened_work: Work) -
         here = job.at(f"revision-{n}")
         here.move("revising")
         material = await _reopen(here, ruling.changes, reopened_work)
-        draft.value = await writing.revise(here, draft.value, ruling.changes, material)
+        old, draft.value = draft.value, await writing.revise(here, draft.value, ruling.changes, material)
+        places = edits.outermost((change["where"] for change in ruling.changes), old)
+        made = {place: [lookup(v, edits.steps_of(place, old)) for v in (old, draft.value)] for place in places}
+        here.record("revision", data={"by": ruling.by, "changes": ruling.changes, "places": made})
     raise AssertionError
 
 
