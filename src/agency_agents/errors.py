@@ -16,6 +16,8 @@ class Problem(Struct, frozen=True):
     fix: str
     warning: bool = False
     """Something missing on this machine: `check` passes, and `run` refuses."""
+    note: bool = False
+    """A warning that does not stop `run` either."""
 
     def __str__(self) -> str:
         place = f"{self.file}:{self.line}" if self.line else self.file

@@ -318,7 +318,7 @@ class Step(Defined, frozen=True, kw_only=True):
 
 
 class Agency(Defined, frozen=True, kw_only=True):
-    derived = ("folder", "roles", "files", "code", "agencies")
+    derived = ("folder", "roles", "files", "code", "script", "agencies")
     name: str = ""
     description: str = ""
     folder: str = ""
@@ -333,7 +333,9 @@ class Agency(Defined, frozen=True, kw_only=True):
     files: dict[str, str] = {}
     """The text of each `file:` that a step reads."""
     code: str | None = None
-    """The digest of tools.py."""
+    """The digest of tools.py, or of the functions that `script` gave it."""
+    script: str = ""
+    """The Python file that built it, where it is not a folder."""
     agencies: "dict[str, Agency]" = {}
     """Those that its steps name, by the path as written."""
     distill: str | None = None

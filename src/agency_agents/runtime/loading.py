@@ -21,11 +21,15 @@ _COMMAND_LINE = Place("--model")
 
 
 async def load_agency(
-    world: World, folder: Path, registry: Mapping[str, Any], model: ModelChoice = None, above: tuple[Agency, ...] = ()
+    world: World,
+    source: Path | code.Blueprint,
+    registry: Mapping[str, Any],
+    model: ModelChoice = None,
+    above: tuple[Agency, ...] = (),
 ) -> tuple[Agency, list[Problem]]:
     """The agency with every problem in it, warnings included. It is a step of the last one `above`."""
     problems: list[Problem] = []
-    agency = load.load(folder, problems, registry)
+    agency = load.load(source, problems, registry)
     if any(problem.code == "bad-code" for problem in problems):
         raise DefinitionError(problems)  # every function would be reported as missing too
     agency = without_unnamed(agency, await described(world, agency, problems), problems)
@@ -34,16 +38,17 @@ async def load_agency(
     chain = (*above, agency)
     for path, step in {step.agency: step for step in agency.flow.values() if step.agency}.items():
         with reported(world, step.at, "agency", problems):
+            built = None if isinstance(source, Path) else source.agencies.get(path)
             try:
-                inner, found = await load_agency(world, _inner_folder(path, chain), registry, model, chain)
+                inner, found = await load_agency(world, built or _inner_folder(path, chain), registry, model, chain)
                 agency = _with_inner(agency, path, inner)
             except DefinitionError as error:
                 found = error.problems
-            problems += (replace(problem, file=f"{path}/{problem.file}") for problem in found)
+            problems += found if built else (replace(problem, file=f"{path}/{problem.file}") for problem in found)
     agency = with_distilling(agency, problems)
     agency = replace(agency, models=_chosen(world, agency, model))
     agency = replace(agency, models=_priced(world, agency, problems))
-    functions = [name for name, value in code.load_code(folder).items() if callable(value)]
+    functions = [name for name, value in code.functions_of(agency, world.code).items() if callable(value)]
     return agency, [*problems, *check(agency, functions)]
 
 

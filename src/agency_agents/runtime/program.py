@@ -1,8 +1,8 @@
 """What can be worked out once for an agency, and shared by all its runs."""
 
+from collections.abc import Mapping
 from functools import cached_property
 from graphlib import TopologicalSorter
-from pathlib import Path
 from typing import Any
 
 from agency_agents.core import prompts
@@ -16,7 +16,14 @@ from agency_agents.values import split_path
 
 
 class Program:
-    def __init__(self, agency: Agency, outer: "Program | None" = None, written: "Program | None" = None) -> None:
+    def __init__(
+        self,
+        agency: Agency,
+        outer: "Program | None" = None,
+        written: "Program | None" = None,
+        given: code.Code | None = None,
+    ) -> None:
+        self._given: code.Code | None = outer._given if outer else given
         self.agency, self._written = agency, written
         self.needs = {name: uses.dependencies(agency, step) for name, step in agency.flow.items()}
         self.readers: dict[str, list[str]] = {name: [] for name in agency.flow}
@@ -79,8 +86,8 @@ class Program:
         return self._tools[name]
 
     @cached_property
-    def functions(self) -> dict[str, Any]:
-        return code.load_code(Path(self.agency.folder))
+    def functions(self) -> Mapping[str, Any]:
+        return code.functions_of(self.agency, self._given)
 
     @cached_property
     def order(self) -> list[str]:

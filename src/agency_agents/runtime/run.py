@@ -136,15 +136,20 @@ class Run:
                 await self.world.ready(self.top.model(last))
 
     def confirm_code(self) -> None:
-        """A run stores its definition but not tools.py, so a person says whether that may differ."""
-        for agency in self.state.agency.tree():
-            now = code.code_digest(folder := Path(agency.folder))
-            if now == agency.code or agency.code is None or self.halted:
+        """A run stores its definition but not its Python, so a person says whether that may differ."""
+        given = self.world.code
+        for agency in (agency for agency in self.state.agency.tree() if agency.code):
+            file = agency.script or Path(agency.folder, code.FILE)
+            if agency.script and given is None:
+                way_on = f'Continue there: agency.resume("{self.state.id}")'
+                self.halt("stopped", "needs-code", f"its functions are in the program {file}. {way_on}")
+            now = given.digest if agency.script and given else code.code_digest(Path(agency.folder))
+            if now == agency.code or self.halted:
                 continue
-            text = f"{folder / code.FILE} has changed since this run began. Use the new code?"
+            text = f"{file} has changed since this run began. Use the new code?"
             with suppress(Waiting):
                 if self.ask(f"code/{now}", "changed-code", text, ("continue", "abort")).choice == "abort":
-                    self.halt("failed", "aborted", f"{code.FILE} changed, and a person chose to abort")
+                    self.halt("failed", "aborted", f"{Path(file).name} changed, and a person chose to abort")
 
     def withdraw(self, key: str, why: str) -> None:
         """Close the questions of the work at this key, which will not go on."""

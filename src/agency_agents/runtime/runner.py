@@ -15,6 +15,7 @@ from agency_agents.core.state import RunState
 from agency_agents.core.workbench import FINISHED
 from agency_agents.definition import load
 from agency_agents.definition.agency import Agency
+from agency_agents.definition.code import Blueprint
 from agency_agents.definition.twins import load_rules
 from agency_agents.errors import DefinitionError, Problem, StoreError, UsageError, suggest
 from agency_agents.models.base import Model
@@ -82,21 +83,24 @@ class Runner:
         self._commits.flush()
         self.store.close()
 
-    async def check(self, agency: str | Path) -> tuple[Agency, list[Problem]]:
+    async def check(self, agency: str | Path | Blueprint) -> tuple[Agency, list[Problem]]:
         """An agency and its warnings. Raises DefinitionError with every mistake."""
         shared = registry.definitions(self.store.db)
-        loaded, problems = await load_agency(self.world, load.find(agency), shared, self._model)
+        source = agency if isinstance(agency, Blueprint) else load.find(agency)
+        loaded, problems = await load_agency(self.world, source, shared, self._model)
         for one in loaded.tree():
             load_rules(one, problems)
         if not all(problem.warning for problem in problems):
             raise DefinitionError(problems)
         return loaded, problems
 
-    async def load(self, agency: str | Path, *, twin: bool = False) -> Agency:
+    async def load(self, agency: str | Path | Blueprint, *, twin: bool = False) -> Agency:
         """As `check`, but what this machine lacks is an error too, unless twins will stand in."""
         loaded, warnings = await self.check(agency)
-        if warnings and not twin:
-            raise DefinitionError(warnings)
+        if not twin and (lacking := [warning for warning in warnings if not warning.note]):
+            raise DefinitionError(lacking)
+        for note in (warning for warning in warnings if warning.note):
+            self._say(f"note: {note.file}: {note.cause}")
         return loaded
 
     async def run(self, agency: Source, input: Input = None, **options: Unpack[Options]) -> Result:
@@ -228,7 +232,7 @@ class Runner:
 
     def _open(self, state: RunState, tail: Tail, pool: Pool | None) -> Run:
         if (program := self._programs.pop(id(state.agency), None)) is None:
-            program = Program(state.agency)
+            program = Program(state.agency, given=self.world.code)
         self._programs[id(state.agency)] = program
         if len(self._programs) > _PROGRAMS_KEPT:
             del self._programs[next(iter(self._programs))]

@@ -35,6 +35,8 @@ _SECRET_NAME = re.compile(r"(?:^|_)(?:(?:API)?KEY|TOKEN|SECRET|PASSWORD)$", re.I
 class World:
     def __init__(self, store: Path, only_model: Model | None, say: Callable[[str], None]) -> None:
         self._store, self.only_model, self._say = store, only_model, say
+        self.code: code.Code | None = None
+        """For the agency that this process built in Python."""
         self._models: dict[Any, Model] = {}
         self._prepared: dict[Model, asyncio.Future[None]] = {}
         self._slots: dict[Model, asyncio.Semaphore] = {}
@@ -82,7 +84,7 @@ class World:
         }
         key = digest([agency.folder, agency.code, tool.use, options, tool.auth, tool.allowed_domains])
         if key not in self._kinds:
-            setting = self._setting(Path(agency.folder), tool)
+            setting = self._setting(agency, tool)
             problems: list[Problem] = []
             nodes = {k: Node.of(v, tool.at.file, tool.at.line(k)) for k, v in options.items()}
             node = Node(None, tool.at.file, tool.at.line()).with_children(nodes)
@@ -93,10 +95,11 @@ class World:
             self._hide(self._kinds[key].secrets())
         return self._kinds[key]
 
-    def _setting(self, folder: Path, tool: Tool) -> Setting:
+    def _setting(self, agency: Agency, tool: Tool) -> Setting:
+        folder = Path(agency.folder)
         if tool.use in KINDS:
             return Setting(folder, self._store)
-        functions = code.load_code(folder)
+        functions = code.functions_of(agency, self.code)
         if not callable(functions.get(tool.use)):
             marked = [name for name, value in functions.items() if hasattr(value, "tool_settings")]
             cause = f"'{tool.use}' is neither a kind of tool nor a function in tools.py"
