@@ -119,8 +119,8 @@ def test_in_a_step(team, step, code, said):
         (FIRST + "budget: {time: forever}", 3, "like 30s"),
         (FIRST + 'name: "\\ud800"', 3, "half of a character"),
         (FIRST + 'name: "C:\\Users"', 3, "single quotes"),
-        (FIRST + "schedule: {cron: '0 10 * * *'}", 3, "'schedule' is not supported"),
-        (FIRST + "webhook: {each: body.alerts}", 3, "'webhook' is not supported"),
+        (FIRST + "schedule: {cron: '0 25 * * *'}", 3, "bad hour"),
+        (FIRST + "webhook: {each: bdy.alerts}", 3, "change it to 'body'"),
     ],
 )
 def test_in_the_main_file(team, text, line, said):

@@ -317,6 +317,40 @@ class Step(Defined, frozen=True, kw_only=True):
         return self.role or self.tool or self.agency or (PERSON if self.ask else "panel" if self.panel else "code")
 
 
+class Schedule(Defined, frozen=True, kw_only=True):
+    shorthand = "cron"
+    cron: str
+    timezone: str = "UTC"
+    input: dict[str, Any] = {}
+
+
+class Webhook(Defined, frozen=True, kw_only=True):
+    """From a request's `body` to one run for each `item`."""
+
+    each: str | None = None
+    when: str | None = None
+    key: str | None = None
+    """What makes two items the same."""
+    window: Seconds | None = None
+    """How long they stay the same."""
+    with_: dict[str, Any] = field(default_factory=dict, name="with")
+
+
+class PeriodBudget(Defined, frozen=True, kw_only=True):
+    """For all of an agency's runs together."""
+
+    per: Literal["day", "month"]
+    cost_usd: Amount | None = None
+    tokens: Count | None = None
+    model_calls: Count | None = None
+    tool_calls: Count | None = None
+
+    @property
+    def limits(self) -> dict[str, float]:
+        names = ("cost_usd", "tokens", "model_calls", "tool_calls")
+        return {name: limit for name in names if (limit := getattr(self, name)) is not None}
+
+
 class Agency(Defined, frozen=True, kw_only=True):
     derived = ("folder", "roles", "files", "code", "script", "agencies")
     name: str = ""
@@ -342,6 +376,11 @@ class Agency(Defined, frozen=True, kw_only=True):
     """The role that writes long-term memory."""
     shadow: str | None = None
     """An expression over `input`. Where it holds, the run makes no real write."""
+    schedule: Schedule | None = None
+    webhook: Webhook | None = None
+    mission: str = ""
+    """What its L3 roles set their goals from."""
+    period_budget: PeriodBudget | None = None
 
     def tree(self) -> "Iterator[Agency]":
         """It, and every agency within it."""

@@ -25,9 +25,8 @@ _HABITS = {
     "max": "at_most", "max_iterations": "at_most", "max_turns": "turns", "max_iter": "turns",
     "max_cost": "cost_usd", "allowed_tools": "tools", "allowed-tools": "tools",
     "prohibitions": "never", "description": "goal", "reviewer": "review", "on_error": "on_failure",
-    "distil": "distill", "path": "folder", "root": "folder", "argv": "command", "cmd": "command",
+    "tz": "timezone", "distil": "distill", "path": "folder", "root": "folder", "argv": "command", "cmd": "command",
 }  # fmt: skip
-_PLANNED = ("schedule", "webhook")
 _FORMS = {
     "flow": "write each step under its name, as in `draft: {role: writer}`",
     "tools": "write each tool under its name, as in `library: {use: knowledge.search}`",
@@ -91,7 +90,7 @@ def _fill(
 def _meant(key: str, known: Collection[str]) -> str | None:
     if (habit := _HABITS.get(key)) in known:
         return habit
-    return None if key in _PLANNED else nearest(key.lower().partition("：")[0], known)
+    return nearest(key.lower().partition("：")[0], known)
 
 
 @cache
@@ -101,8 +100,6 @@ def keys_of(cls: type[Defined]) -> dict[str, FieldInfo]:
 
 
 def unknown_key(key: str, node: Node, known: Collection[str]) -> Problem:
-    if key in _PLANNED:
-        return node.problem("unknown-key", f"'{key}' is not supported in this version", "remove it")
     ours = _HABITS.get(key)
     fix = f"write '{ours}' instead" if ours in known else suggest(key, known, "keys here")
     if re.search(r"\w:\S", key):

@@ -11,6 +11,7 @@ from agency_agents.definition.check_delegation import delegation_problems
 from agency_agents.definition.check_paths import path_problems
 from agency_agents.definition.expressions import KEYWORDS
 from agency_agents.definition.outside import outside_problems
+from agency_agents.definition.triggers import trigger_problems
 from agency_agents.errors import Problem, nearest, suggest
 
 RESERVED = ("input", "item", "output", "run", "memory")
@@ -51,6 +52,7 @@ def _problems(agency: Agency, functions: Collection[str], given: Collection[str]
         yield from _check_problems(one, functions)
     yield from _tool_problems(agency)
     yield from delegation_problems(agency)
+    yield from trigger_problems(agency)
     yield from path_problems(agency, given)
     yield from _order_problems(agency)
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection, Iterator
 
 from agency_agents.definition import schemas
-from agency_agents.definition.agency import MEMORY, PLANS, TEXT, Agency, Step, Tool, Undo
+from agency_agents.definition.agency import MEMORY, PLANS, TEXT, Agency, Schedule, Step, Tool, Undo, Webhook
 from agency_agents.definition.expressions import DOTTED, FILE, STRING, ExpressionError, code_in, templates_in
 from agency_agents.definition.schemas import PathError, schema_at, types_of
 from agency_agents.definition.uses import Use, output_uses, plans, roles_of, root_of, templates, uses_of
@@ -108,12 +108,41 @@ def path_problems(agency: Agency, given: Collection[str] = ()) -> Iterator[Probl
     shared: dict[str, Schema] = _workbench(agency) | {name: {} for name in given}
     if agency.shadow:
         yield from _Scope(_at_start(agency), "`shadow`").problems(Use(agency.at, "shadow", agency.shadow, "expression"))
+    if agency.schedule:
+        yield from _scheduled_problems(agency, agency.schedule)
+    if agency.webhook:
+        yield from _webhook_problems(agency, agency.webhook)
     for step in agency.flow.values():
         yield from _step_problems(agency, step, shared)
     if not agency.flow:  # which is reported
         return
     for use in output_uses(agency):
         yield from _Scope(shared, "the output").problems(use)
+
+
+def _scheduled_problems(agency: Agency, schedule: Schedule) -> Iterator[Problem]:
+    """What is left out may come from `agency serve --input`, so the server reports that."""
+    fields = schemas.properties_of(schemas.inline(agency.input))
+    for name, value in schedule.input.items() if "input" not in agency.at.unread else ():
+        if name not in fields:
+            cause = f"the agency has no input '{name}'"
+            yield schedule.at.problem(f"input.{name}", "unknown-field", cause, suggest(name, fields, "inputs"))
+        elif faults := _literal_faults(value, fields[name]):
+            cause = f"the input '{name}' does not fit: {faults[0]}"
+            yield schedule.at.problem(f"input.{name}", "type-mismatch", cause, "correct the value")
+
+
+def _webhook_problems(agency: Agency, hook: Webhook) -> Iterator[Problem]:
+    at, fields = hook.at, schemas.properties_of(schemas.inline(agency.input))
+    whole, one = _Scope({"body": {}}, "the webhook"), _Scope({"body": {}, "item": {}}, "the webhook")
+    for key, text, scope in (("each", hook.each, whole), ("when", hook.when, one), ("key", hook.key, one)):
+        yield from scope.problems(Use(at, key, text, "expression")) if text else ()
+    for name, value in hook.with_.items():
+        for use in templates(at, f"with.{name}", value):
+            yield from one.problems(use)
+        if name not in fields and "input" not in agency.at.unread:
+            cause = f"the agency has no input '{name}'"
+            yield at.problem(f"with.{name}", "unknown-field", cause, suggest(name, fields, "inputs"))
 
 
 def _step_problems(agency: Agency, step: Step, shared: dict[str, Schema]) -> Iterator[Problem]:
@@ -253,7 +282,7 @@ class _Scope:
         root, _, rest = path.partition(".")
         if root in schemas.properties_of(self.local.get("output", {})):
             return f"write 'output.{path}'"
-        if root in schemas.properties_of(self.shared["input"]):
+        if root in schemas.properties_of(self.shared.get("input", {})):
             return f"write 'input.{path}'"
         if root in ("steps", "needs", "tasks") and rest:
             return f"write '{re.sub(r'[.]outputs?(?![^.])', '', rest)}'"

@@ -43,7 +43,7 @@ def _is_free_text(schema: Schema) -> bool:
 
 
 def outside_problems(agency: Agency, order: list[str]) -> Iterator[Problem]:
-    start: dict[str, Trail] = {}
+    start: dict[str, Trail] = {"input": ("the webhook's body",)} if agency.webhook else {}
     problems = list(_followed(agency, order, trails := dict(start)))
     kept = (name for name, step in agency.flow.items() if step.remember or step.agency or uses.plans(agency, step))
     if uses.memory_paths(agency) and (carrier := next((name for name in kept if name in trails), None)):

@@ -10,7 +10,7 @@ from collections.abc import Awaitable, Callable, Coroutine
 from typing import Any
 
 from agency_agents.core import events as ev
-from agency_agents.core.usage import Usage
+from agency_agents.core.usage import NOTHING, Usage
 from agency_agents.core.workbench import Call
 from agency_agents.errors import AgencyError, CallError
 from agency_agents.runtime import ledger
@@ -90,12 +90,16 @@ async def send(
     `afterwards` runs when the call has really ended, which may be after it has timed out.
     """
     run, work = job.run, None
+    settle = run.allowance.receipt(intent.reserved) if run.allowance else lambda used: None
     try:
         seconds = min(timeout_seconds, ledger.seconds_left(job))
         run.journal.add(intent)
         await run.journal.commit()
         work = run.world.spawn(perform())
         await asyncio.wait([work], timeout=seconds)
+    except BaseException:
+        settle(intent.reserved if work else NOTHING)
+        raise
     finally:
         if work and afterwards:
             work.add_done_callback(lambda _: afterwards())
@@ -104,6 +108,7 @@ async def send(
         late = work is not None and work.cancel()
     assert work
     run.journal.add(_outcome(job, intent, work, seconds if late else None))
+    settle(run.state.calls[intent.key].usage)
     run.settled.set()
     if intent.kind in ("write", "idempotent"):
         await run.journal.commit()  # the shorter this gap, the fewer "did it happen?" questions

@@ -14,6 +14,7 @@ from agency_agents.errors import StoreError
 from agency_agents.store.store import Store, Tail
 
 Listener = Callable[[RunState, ev.AnyEvent], None]
+CommitListener = Callable[[RunState, list[ev.AnyEvent]], None]
 _LINGER_SECONDS = 0.002
 """How long an outcome may wait for the next intent to share its commit."""
 
@@ -64,6 +65,7 @@ class Commits:
         self._journals: dict[Journal, None] = {}
         self._due: asyncio.Handle | None = None
         self._urgent = False
+        self.listeners: list[CommitListener] = []
 
     def expect(self, journal: Journal, urgent: bool = False) -> None:
         self._journals[journal] = None
@@ -82,6 +84,7 @@ class Commits:
 
     def _append(self, journals: list[Journal]) -> None:
         errors: dict[Tail, Exception] = {}
+        written = [(journal, journal.tail.events) for journal in journals] if self.listeners else []
         try:
             for tail in self._store.append([journal.tail for journal in journals]):
                 errors[tail] = StoreError("taken", f"another process has taken run {tail.run}")
@@ -93,3 +96,6 @@ class Commits:
             errors = {journal.tail: error for journal in journals}
         for journal in journals:
             journal.settle(errors.get(journal.tail))
+        for journal, events in written:
+            for listener in self.listeners if journal.tail not in errors else ():
+                listener(journal.state, events)

@@ -1,5 +1,6 @@
 """Holding calls to the run's budget and to their task's limits."""
 
+import asyncio
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -11,12 +12,14 @@ from agency_agents.definition.agency import Agency, Budget, Price
 from agency_agents.definition.build import build
 from agency_agents.definition.yaml_tree import Node
 from agency_agents.errors import Problem, UsageError
+from agency_agents.runtime.allowance import Spent
 from agency_agents.runtime.job import Job
 from agency_agents.runtime.loading import tiers_in_use
 from agency_agents.runtime.run import Failure, Halted, Run
 
 EXPECTED_TOKENS_FACTOR = 4
 _BYTES_PER_TOKEN = 3
+_POLL_SECONDS = 0.05
 
 
 def changed_budget(agency: Agency, budget: Budget, changes: Mapping[str, Any]) -> Budget:
@@ -42,7 +45,10 @@ async def reserve(run: Run, worst_case: Callable[[], Usage | None]) -> Usage:
             pass
         elif not usage.exceeded(state.budget, state.spent + state.reserved + wanted):
             if _fits_overall(run, wanted):
-                return wanted
+                if _fits_period(run, wanted):
+                    return wanted
+                await asyncio.sleep(_POLL_SECONDS)  # the calls in the way may be another process's
+                continue
         elif not state.busy:
             name, cause, needed = usage.shortfall(state.budget, state.spent, wanted)
             raise out_of_budget(run, name, cause, needed)
@@ -61,11 +67,20 @@ def _fits_overall(run: Run, wanted: Usage) -> bool:
     return not usage.exceeded(pool.budget, used + pool.reserved + wanted)
 
 
+def _fits_period(run: Run, wanted: Usage) -> bool:
+    try:
+        return run.allowance is None or run.allowance.take(wanted)
+    except Spent as spent:
+        raise run.halt("stopped", "budget", f"{spent}: agency resume {run.state.id}") from None
+
+
 def model_call(run: Run, input_tokens: int, output_cap: int, price: Price | None) -> Usage:
     """A model call's worst case. Near the end of a budget, the reply's cap is what is left."""
     left = usage.affordable_output(run.state.budget, run.state.spent, input_tokens, price)
     if run.pool:
         left = min(left, usage.affordable_output(run.pool.budget, run.pool.used, input_tokens, price))
+    if run.allowance:
+        left = min(left, usage.affordable_output(run.allowance.budget, run.allowance.spent, input_tokens, price))
     return usage.worst_case(input_tokens, min(output_cap, max(left, MIN_OUTPUT_TOKENS)), price)
 
 

@@ -10,6 +10,7 @@ from agency_agents.definition import code, load, uses
 from agency_agents.definition.agency import TIERS, Agency, ModelSpec, Place
 from agency_agents.definition.check import check
 from agency_agents.definition.distilling import with_distilling
+from agency_agents.definition.triggers import with_mission
 from agency_agents.errors import DefinitionError, Problem, UsageError, suggest
 from agency_agents.models import EMBEDDED
 from agency_agents.runtime.describing import described, reported, without_unnamed
@@ -33,6 +34,7 @@ async def load_agency(
     if any(problem.code == "bad-code" for problem in problems):
         raise DefinitionError(problems)  # every function would be reported as missing too
     agency = without_unnamed(agency, await described(world, agency, problems), problems)
+    agency = with_mission(agency)
     if above:
         agency = _sharing(agency, above[-1])
     chain = (*above, agency)
@@ -129,7 +131,8 @@ def _with_price(world: World, agency: Agency, spec: ModelSpec, problems: list[Pr
     with reported(world, spec.at, "use", problems):
         model = world.model(spec)
         spec = replace(spec, price=spec.price or model.price())
-        if spec.price is None and agency.budget.cost_usd is not None:
+        budgets = (agency.budget, agency.period_budget)
+        if spec.price is None and any(budget and budget.cost_usd is not None for budget in budgets):
             cause = f"the price of '{spec.use}' is unknown, so the money budget could not be kept"
             fix = "give the model `price: {input: …, output: …}` in USD per million tokens"
             problems.append(spec.at.problem("", "unknown-price", cause, fix))

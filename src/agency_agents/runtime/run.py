@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, Protocol
 from agency_agents.core import events as ev
 from agency_agents.definition import code
 from agency_agents.errors import SetupError
+from agency_agents.runtime.allowance import Allowance
 from agency_agents.runtime.journal import Journal
 from agency_agents.runtime.pool import Pool
 from agency_agents.runtime.program import Program
@@ -19,6 +20,8 @@ from agency_agents.runtime.twins import Faults
 from agency_agents.runtime.world import World
 from agency_agents.store.store import Store
 from agency_agents.values import digest
+
+_GRAVITY = ("running", "stopped", "failed")
 
 
 class Waiting(Exception):
@@ -93,6 +96,8 @@ class Run:
         self.state = self.journal.state
         self.top = Stage(self.state, self.state.top, program, self.world, self.faults)
         self._stages = {"": self.top}
+        agency, twin = self.state.agency, self.state.start.twin is not None
+        self.allowance = Allowance(self.store.db, agency, twin) if agency.period_budget else None
         if self.pool:
             self.settled = self.pool.settled
 
@@ -105,8 +110,11 @@ class Run:
         return self._stages[id]
 
     def halt(self, status: ev.Status, code: str, reason: str) -> Halted:
-        """Start nothing new. Calls under way may finish, since they are paid for."""
-        if self.halted is None or (status == "failed" and self.halted.status != "failed"):
+        """Start nothing new. Calls under way may finish, since they are paid for.
+
+        A run that halts as `running` is left for another process to take up.
+        """
+        if self.halted is None or _GRAVITY.index(status) > _GRAVITY.index(self.halted.status):
             self.halted = ev.RunMoved(status, code, reason)
         self.settled.set()
         return Halted()

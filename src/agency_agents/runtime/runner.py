@@ -66,6 +66,9 @@ class Runner:
         self._say, self._backoff = say, backoff_seconds
         self._faults = faults or Faults()
         self._commits = Commits(self.store)
+        self.on_commit = self._commits.listeners
+        """Each is given a run's events once they are on disk, and must not raise."""
+        self._draining = False
         self._programs: dict[int, Program] = {}
         self._active: dict[str, Driver] = {}
         self._poller: asyncio.TimerHandle | None = None
@@ -128,6 +131,28 @@ class Runner:
         self.background.add(task := asyncio.create_task(work))
         task.add_done_callback(self._finished)
 
+    def wake(self, run: str, *, budget: Mapping[str, Any] | None = None, even_if_stopped: bool = False) -> bool:
+        """Continue a run in the background. False if a live process has it, or it has stopped or ended."""
+        if (tail := self.store.claim(run)) is None:
+            return False
+        if self.store.status(run) not in ("running", "waiting", "stopped" if even_if_stopped else ""):
+            self.store.abandon(run)
+            return False
+        self.in_background(self._continue(tail, budget))
+        return True
+
+    async def drain(self, seconds: float) -> None:
+        """Start no more calls, and give those under way this long. The runs are left for `wake`."""
+        self._draining = True
+        for driver in self._active.values():
+            driver.run.halt("running", "drained", "")
+        for _ in range(2):
+            if self.background:
+                await asyncio.wait(self.background, timeout=seconds)
+            for driver in self._active.values():
+                driver.run.cancel()
+            seconds = _STOP_SECONDS
+
     def _finished(self, task: asyncio.Task[Result]) -> None:
         self.background.discard(task)
         if not task.cancelled() and (error := task.exception()):
@@ -157,17 +182,23 @@ class Runner:
 
     async def answer(self, question: str, choice: str, value: Any = None, *, by: str = "") -> Result:
         """Answer a question, and continue its run."""
+        return await self._follow_up(self.send_answer(question, choice, value, by=by))
+
+    def send_answer(self, question: str, choice: str, value: Any = None, *, by: str = "") -> str:
+        """Put an answer on disk, without continuing its run. Returns the run's id."""
         asked = self.store.question(question)
         if asked.deadline and asked.deadline <= time.time():
             fix = f"`agency resume {asked.run}` applies its default"
             raise UsageError("too-late", f"the deadline of question {question} has passed", fix)
-        return await self._deliver(asked.run, read_answer(asked, choice, value, by or _user()))
+        self.store.send(asked.run, read_answer(asked, choice, value, by or _user()))
+        return asked.run
 
     async def stop(self, run: str, *, by: str = "") -> Result:
         """Halt a run, wherever it is running. It can be resumed."""
         if self.store.status(run) not in ("running", "waiting"):
             return self.result(run)
-        return await self._deliver(run, ev.RunMoved("stopped", "stopped", f"{by or _user()} stopped it"))
+        self.store.send(run, ev.RunMoved("stopped", "stopped", f"{by or _user()} stopped it"))
+        return await self._follow_up(run, stopping=True)
 
     async def note(self, run: str, task: str, text: str, *, by: str = "") -> None:
         """Give a role further instructions. It sees them from its next turn on."""
@@ -184,10 +215,9 @@ class Runner:
         owned = self.store.is_owned(run)  # first: a run that ends in between is then seen as ended
         return result_of(self.store.state(run), owned)
 
-    async def _deliver(self, run: str, signal: ev.Signal) -> Result:
-        """The owner journals the signal. With no owner, the sender takes the run."""
-        self.store.send(run, signal)
-        stopping, patience = isinstance(signal, ev.RunMoved), time.monotonic() + _STOP_SECONDS
+    async def _follow_up(self, run: str, stopping: bool = False) -> Result:
+        """The owner journals a signal that was sent. With no owner, the sender takes the run."""
+        patience = time.monotonic() + _STOP_SECONDS
         while (tail := self.store.claim(run)) is None:
             if stopping and time.monotonic() > patience:
                 cause = f"the process that has {run} does not respond; it will stop when it does"
@@ -242,6 +272,8 @@ class Runner:
     async def _drive(self, driver: Driver) -> Result:
         state, tail = driver.state, driver.run.journal.tail
         self._active[state.id] = driver
+        if self._draining:
+            driver.run.halt("running", "drained", "")
         if pool := driver.run.pool:
             pool.join(state)
         if self._poller is None:

@@ -4,6 +4,7 @@ import datetime
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, TypedDict
+from zoneinfo import ZoneInfo
 
 from agency_agents.core import events as ev
 from agency_agents.definition.agency import Agency
@@ -42,7 +43,7 @@ def first_event(agency: Agency, input: Input, options: Options) -> ev.RunStarted
     return ev.RunStarted(
         ev.Payload(agency),
         ev.Payload(given),
-        datetime.date.today().isoformat(),
+        datetime.datetime.now(ZoneInfo(agency.schedule.timezone) if agency.schedule else None).date().isoformat(),
         twin=options.get("seed", 0) if options.get("twin") else None,
         shadow=bool(options.get("shadow") or (agency.shadow and evaluate(agency.shadow, {"input": given}))),
         pause_before=pauses,

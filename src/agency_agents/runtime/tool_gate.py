@@ -13,7 +13,7 @@ import msgspec
 from agency_agents.core import events as ev
 from agency_agents.core.bounds import TOOL_RETRIES
 from agency_agents.core.samples import sample
-from agency_agents.core.usage import NOTHING, TOOL_CALL
+from agency_agents.core.usage import NOTHING, TOOL_CALL, Usage
 from agency_agents.core.workbench import Call
 from agency_agents.definition import uses
 from agency_agents.definition.agency import PERSON, Decider, Tool
@@ -195,11 +195,15 @@ class _ToolCall:
         limiter = run.world.limiters[f"tool {here.agency.folder} {tool.name}"]
         await limiter.wait(tool.rate_limit)
         release = await self._lease(here) if tool.lease else None
-        try:
-            await ledger.reserve(run, lambda: TOOL_CALL)
+
+        def one_call() -> Usage:
             # The real clock, after every wait: a call refused here is refused on any later pass.
             if time.time() > self.until:
                 raise _lapsed(tool.name)
+            return TOOL_CALL
+
+        try:
+            await ledger.reserve(run, one_call)
         except BaseException:
             if release:
                 release()
