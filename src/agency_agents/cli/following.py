@@ -21,11 +21,13 @@ from agency_agents.runtime.loading import ModelChoice
 from agency_agents.runtime.runner import Runner
 from agency_agents.store.store import Store
 from agency_agents.values import pretty
-from agency_agents.views.document import document
+from agency_agents.views.document import citations, deliverable, document
+from agency_agents.views.page import page
 from agency_agents.views.result import Result, mode_of
 from agency_agents.views.self_check import self_check, summed_up
 
 T = TypeVar("T")
+rendered = document
 EXIT_CODES = {"succeeded": 0, "waiting": 3}
 
 
@@ -91,7 +93,7 @@ def follow(
     if as_json:
         out_json(described(state, result))
     elif result.status == "succeeded":
-        out(rendered(state).rstrip())
+        out(document(state).rstrip())
     say(closing_lines(state, result))
     save(out_dir, state, result)
     click.get_current_context().exit(EXIT_CODES.get(result.status, 1))
@@ -109,22 +111,18 @@ def save(folder: Path | None, state: RunState, result: Result, quiet: bool = Fal
     if folder is None or result.status != "succeeded":
         return
     stem = "-".join([Path(result.agency).name, *mode_of(result.twin, result.shadow), result.run])
-    for suffix, text in {"md": rendered(state), "json": pretty(result.output) + "\n"}.items():
+    made = deliverable(state)
+    for suffix, text in {"md": made.markdown(), "html": page(made), "json": pretty(result.output) + "\n"}.items():
         with writing_to(path := folder / f"{stem}.{suffix}"):
             path.write_text(text, "utf-8")
         if not quiet:
             say(f"Saved {path}")
 
 
-def rendered(state: RunState) -> str:
-    if state.start.twin is None:
-        return document(state)
-    return "> Made by twins: the content is invented, and only its form is real.\n\n" + document(state)
-
-
 def described(state: RunState, result: Result) -> dict[str, Any]:
     """What --json prints of a run."""
-    return asdict(result) | {"self_check": self_check(state)}
+    cited = citations(state) if result.status == "succeeded" and state.sources else []
+    return asdict(result) | {"citations": cited, "self_check": self_check(state)}
 
 
 def closing_lines(state: RunState, result: Result) -> str:

@@ -1,61 +1,100 @@
-"""A deliverable as a Markdown document. Citations are rendered by code, from the journal."""
+"""A deliverable as a document: blocks of Markdown, and citations that code renders from the journal."""
 
 import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from datetime import UTC, datetime
 from typing import Any
 
-from agency_agents.core.evidence import find_quote, mark_of
+from agency_agents.core.evidence import find_quote, mark_of, own_words
 from agency_agents.core.sources import Source
 from agency_agents.core.state import RunState
 from agency_agents.definition import schemas
 from agency_agents.definition.check_paths import output_schema
 from agency_agents.values import Schema, as_text, leaves
+from agency_agents.views.languages import RATINGS, language_of
+from agency_agents.views.markup import CITATION, citation, defused, literal, plain
 
 _TITLES = ("title", "heading", "headline", "标题")
 _BODIES = (
-    "text", "body", "content", "paragraph", "paragraphs", "claim", "lead", "intro", "summary", "sections",
+    "text", "body", "content", "paragraph", "paragraphs", "claim", "lead", "intro", "summary", "sections", "table",
     "正文", "内容", "段落", "章节",
 )  # fmt: skip
 _CELL = 60
+_TWIN_NOTICE = "> Made by twins: the content is invented, and only its form is real."
 
 
-def document(state: RunState) -> str:
-    """The output of a run that has succeeded."""
-    ids = (id for progress in state.steps.values() for id in progress.versions[-1].sources)
-    page = _Page([state.sources[id] for id in dict.fromkeys(ids)])
-    output = state.move.output.value if state.move.output else None
-    return page.render(output, output_schema(state.agency))
+class Document:
+    """Its blocks hold a model's words as written. Show them only through `markdown` or views.page."""
 
+    def __init__(
+        self, value: Any, schema: Schema, sources: Iterable[Source], twin: bool = False, work: Any = None
+    ) -> None:
+        """Where a quote in the `work` behind it has a `source` and a `credibility`, its note shows that."""
+        self._sources, self._facts = list(sources), defaultdict[str, list[dict[str, str]]](list)
+        for fact in _rated(work):
+            self._facts[fact["source"]].append(fact)
+        self.notes: dict[tuple[Source, str], int] = {}
+        """The number of each cited source and quote."""
+        self.blocks = [_TWIN_NOTICE] * twin + self._blocks(value, schema, 1)
+        self.title = next((CITATION.sub("", b[2:]) for b in self.blocks if b.startswith("# ")), "").partition("\n")[0]
+        self.language = language_of(leaf for _, leaf in leaves(own_words(value, schema)) if isinstance(leaf, str))
 
-class _Page:
-    def __init__(self, sources: list[Source]) -> None:
-        self._sources = sources
-        self._notes: dict[tuple[Source, str], int] = {}
-
-    def render(self, value: Any, schema: Schema) -> str:
-        blocks = self._blocks(value, schema, 1)
-        if self._notes:
-            notes = (f"{n}. {_note(source, quote)}" for (source, quote), n in self._notes.items())
-            blocks += ["# Sources", "\n".join(notes)]
+    def markdown(self) -> str:
+        blocks = [CITATION.sub(r"[\1]", defused(block)) for block in self.blocks]
+        if self.notes:
+            notes = (f"{n}. {self._note(source, quote)}" for (source, quote), n in self.notes.items())
+            blocks += [f"# {self.language.sources}", "\n".join(notes)]
         return "\n\n".join(blocks) + "\n"
+
+    def remarks(self, source: Source, quote: str) -> list[str]:
+        """What follows a quote: the day on which an undated source was read, and a rating if it has one."""
+        read = [f"{self.language.retrieved} {day(source.at)}"] if source.at and not source.date else []
+        rating = self.credibility(source, quote)
+        return [*read, *([self.language.rated(rating)] if rating else [])]
+
+    def credibility(self, source: Source, quote: str) -> str | None:
+        rated = (
+            fact for fact in self._facts.get(source.address, ()) if quote in fact["quote"] or fact["quote"] in quote
+        )
+        return next((fact["credibility"] for fact in rated), None)
+
+    def _note(self, source: Source, quote: str) -> str:
+        address = f"<{source.address}>" if is_link(source) else literal(source.address)
+        note = ", ".join([address, *map(literal, about(source))]) + (f": “{literal(quote)}”" if quote else "")
+        return f"{note} ({', '.join(remarks)})" if (remarks := self.remarks(source, quote)) else note
 
     def _blocks(self, value: Any, schema: Schema, level: int) -> list[str]:
         if isinstance(value, dict):
-            return self._object(value, schemas.properties_of(schema), level)
+            fields = schemas.properties_of(schema)
+            if not _is_grid(value):
+                return self._object(value, fields, level)
+            return self._table(value["columns"], value["rows"], schemas.items_of(fields.get("rows", {})))
         if not isinstance(value, list):
             return [] if value is None else [_text(value)]
         items, rows = schemas.items_of(schema), [row for row in value if row is not None]
-        if rows and _is_table(rows) and not schemas.cites(items):
-            lines = [map(_label, rows[0]), ["---"] * len(rows[0]), *(map(_text, r.values()) for r in rows)]
-            return ["\n".join("| " + " | ".join(c.replace("|", "\\|") for c in line) + " |" for line in lines)]
+        if rows and (columns := _columns(rows, schemas.properties_of(items))):
+            return self._table(list(map(_label, columns)), rows, items)
         if all(_is_short(row, 200) for row in rows):
             return ["\n".join(f"- {_text(row)}" for row in rows)] if rows else []
         return [block for row in rows for block in self._blocks(row, items, level)]
 
+    def _table(self, columns: list[Any], rows: list[dict[str, Any]], shape: Schema) -> list[str]:
+        fields, lines = schemas.properties_of(shape), [list(map(_text, columns))]
+        for row in rows:
+            own = _own(row, fields)
+            cells = [_text(cell) for cell in (own["cells"] if _has_cells(own) else own.values())] or [""]
+            lines.append([*cells[:-1], f"{cells[-1]} {self._cite(row, fields)}"])
+        width = max(map(len, lines))  # a viewer drops the cells that have no heading
+        lines.insert(1, ["---"] * width)
+        padded = (
+            [" ".join(c.replace("|", "\\|").split()) for c in line] + [""] * (width - len(line)) for line in lines
+        )
+        return ["\n".join(f"| {' | '.join(line)} |" for line in padded)] if rows else []
+
     def _object(self, value: dict[str, Any], fields: dict[str, Schema], level: int) -> list[str]:
         marks = self._cite(value, fields)
-        shown = {
-            k: v for k, v in value.items() if v not in (None, "", []) and not (marks and mark_of(fields.get(k, {})))
-        }
+        shown = {k: v for k, v in (_own(value, fields) if marks else value).items() if v not in (None, "", [])}
         if marks and not shown:  # a bare quote is its own text
             shown = {"text": " ".join(str(v) for k, v in value.items() if mark_of(fields[k]) == "quote")}
         blocks = []
@@ -71,7 +110,7 @@ class _Page:
                 own = self._section(key, part, fields.get(key, {}), level)
             in_section = in_section or (not isinstance(part, str) and any(block.startswith("#") for block in own))
             if marks and key == cited:
-                own[-1] += f" {marks}"
+                own[-1:] = [own[-1], marks] if re.search("```|~~~", own[-1]) else [f"{own[-1]} {marks}"]
             elif blocks and own and _is_fact(blocks[-1], 80) and _is_fact(own[0], 40):
                 own[0] = f"{blocks.pop()} · {own[0]}"
             blocks += own
@@ -87,7 +126,8 @@ class _Page:
             value = ", ".join(as_text(part) for part in value if part is not None)
         if isinstance(value, dict | list):
             return self._section(key, value, schema, level)
-        return [f"**{_label(key)}:** {_text(value)}"]
+        gap = "\n\n" if _text(value).startswith(("```", "~~~")) else " "
+        return [f"**{_label(key)}:**{gap}{_text(value)}"]
 
     def _cite(self, value: dict[str, Any], fields: dict[str, Schema]) -> str:
         given: dict[str | None, list[str]] = {"quote": [], "source": [], None: []}
@@ -97,24 +137,59 @@ class _Page:
         found = [pair for quote in given["quote"] if (pair := find_quote(quote, named or self._sources))]
         quoted = {source.address for source, _ in found}
         found += [(s, "") for s in {s.address: s for s in named if s.address not in quoted}.values()]
-        return "".join(f"[{self._notes.setdefault(pair, len(self._notes) + 1)}]" for pair in found)
+        return "".join(citation(self.notes.setdefault(pair, len(self.notes) + 1)) for pair in dict.fromkeys(found))
 
 
-def _note(source: Source, quote: str) -> str:
-    is_link = re.fullmatch(r"https?://[^\s<>]+", source.address)
-    about = [f"<{source.address}>" if is_link else _text(source.address), *map(_text, (source.title, source.date))]
-    said = f": “{' '.join(_text(quote).split())}”" if quote else ""
-    return ", ".join(" ".join(part.split()) for part in dict.fromkeys(about) if part) + said
+def deliverable(state: RunState) -> Document:
+    """The output of a run that has succeeded."""
+    artifacts = [progress.versions[-1] for progress in state.steps.values() if progress.versions]
+    ids = dict.fromkeys(id for artifact in artifacts for id in artifact.sources)
+    output = state.move.output.value if state.move.output else None
+    sources, work = (state.sources[id] for id in ids), [a.value for a in artifacts if a.sources]
+    return Document(output, output_schema(state.agency), sources, state.start.twin is not None, work)
+
+
+def document(state: RunState) -> str:
+    return deliverable(state).markdown()
+
+
+def citations(state: RunState) -> list[dict[str, Any]]:
+    """The notes of the deliverable, as data."""
+    made = deliverable(state)
+    return [
+        {"number": n, "source": s.address, "title": s.title, "date": s.date or None, "retrieved": day(s.at)}
+        | {"quote": quote or None, "credibility": made.credibility(s, quote)}
+        for (s, quote), n in made.notes.items()
+    ]
+
+
+def about(source: Source) -> list[str]:
+    return [part for part in (source.title, source.date) if part and part != source.address]
+
+
+def day(at: float) -> str:
+    return f"{datetime.fromtimestamp(at, UTC):%Y-%m-%d}"
+
+
+def is_link(source: Source) -> bool:
+    return bool(re.fullmatch(r"https?://[^\s<>\x00-\x1f]+", source.address))
+
+
+def _rated(value: Any) -> Iterator[dict[str, str]]:
+    if isinstance(value, dict):
+        if value.get("credibility") in RATINGS and all(isinstance(value.get(key), str) for key in ("quote", "source")):
+            yield value
+        value = list(value.values())
+    for part in value if isinstance(value, list) else ():
+        yield from _rated(part)
 
 
 def _text(value: Any) -> str:
-    """A viewer must not run a model's HTML, nor fetch its images."""
-    text = "" if value is None else as_text(value).strip()
-    pieces = re.split(r"(^```[^\n`]*\n.*?\n```$)", text, flags=re.DOTALL | re.MULTILINE)
-    return "".join(
-        piece if n % 2 else re.sub(r"<(?=[A-Za-z/!?])", "&lt;", piece).replace("![", "!\\[")
-        for n, piece in enumerate(pieces)
-    )
+    return "" if value is None else plain(as_text(value)).strip()
+
+
+def _own(value: dict[str, Any], fields: dict[str, Schema]) -> dict[str, Any]:
+    return {key: part for key, part in value.items() if not mark_of(fields.get(key, {}))}
 
 
 def _heading(text: str, level: int) -> str:
@@ -134,9 +209,21 @@ def _is_fact(block: str, length: int) -> bool:
     return block.startswith("**") and _is_short(block, length)
 
 
-def _is_table(rows: list[Any]) -> bool:
-    """Short rows with the same columns. A heading with its text is a section, however short."""
-    if not all(isinstance(row, dict) and len(row) > 1 and [*row] == [*rows[0]] for row in rows):
-        return False
-    is_section = rows[0].keys() & _TITLES and rows[0].keys() & _BODIES
-    return not is_section and all(_is_short(cell, _CELL) for row in rows for cell in row.values())
+def _has_cells(row: Any) -> bool:
+    return isinstance(row, dict) and isinstance(row.get("cells"), list)
+
+
+def _is_grid(value: dict[str, Any]) -> bool:
+    """A table that names its own columns: `{columns: […], rows: [{cells: […]}]}`."""
+    is_shaped = value.keys() == {"columns", "rows"} and all(isinstance(part, list) for part in value.values())
+    return is_shaped and all(map(_has_cells, value["rows"]))
+
+
+def _columns(rows: list[Any], fields: dict[str, Schema]) -> list[str]:
+    """Those of short rows that are all alike. A heading with its text is a section, however short."""
+    if not all(isinstance(row, dict) and [*row] == [*rows[0]] for row in rows):
+        return []
+    columns = _own(rows[0], fields).keys()
+    is_section = columns & _TITLES and columns & _BODIES
+    fits = len(columns) > 1 and all(_is_short(row[key], _CELL) for row in rows for key in columns)
+    return list(columns) if fits and not is_section else []

@@ -1,0 +1,55 @@
+"""Markdown from models and tools, made safe to show: it runs nothing, loads nothing and forges no citation."""
+
+import re
+from functools import cache
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from markdown_it import MarkdownIt
+
+CITATION = re.compile("\ufdd0([0-9]+)\ufdd1")
+"""Between two noncharacters, which `plain` removes and no entity may spell."""
+_SAFE_LINK = r"https?://|mailto:"
+
+
+def citation(number: int) -> str:
+    return f"\ufdd0{number}\ufdd1"
+
+
+def plain(text: str) -> str:
+    return re.sub("[\ufdd0\ufdd1]", "", re.sub("\r\n?", "\n", text))
+
+
+@cache
+def parser() -> "MarkdownIt":
+    from markdown_it import MarkdownIt
+
+    class Safe(MarkdownIt):
+        def validateLink(self, url: str) -> bool:
+            return bool(re.match(_SAFE_LINK, url, re.IGNORECASE))
+
+    return Safe("js-default", {"html": False}).disable(["image", "reference"])
+
+
+def defused(markdown: str) -> str:
+    """For a viewer that we do not control. Code blocks stay as they are, and are always closed."""
+    tokens = parser().parse(markdown) if re.search("```|~~~", markdown) else []
+    lines, pieces, done = markdown.split("\n"), [], 0
+    for token in tokens:
+        if token.type == "fence" and token.level == 0 and token.map:
+            fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", token.content))])
+            pieces += map(_escaped, lines[done : token.map[0]])
+            pieces += [fence + re.sub(r"[^\w+#-].*", "", token.info.strip()), token.content.removesuffix("\n"), fence]
+            done = token.map[1]
+    return "\n".join([*pieces, *map(_escaped, lines[done:])])
+
+
+def literal(text: str) -> str:
+    """One line of a source's text, in which not even a link works."""
+    return _escaped(" ".join(plain(text).split())).replace("](", "]\\(")
+
+
+def _escaped(line: str) -> str:
+    """Raw HTML, images, other kinds of link, and definitions, which would turn a citation into a link."""
+    line = re.sub(r"<(?=[A-Za-z/!?])", "&lt;", line).replace("![", "!\\[").replace("]:", "]\\:")
+    return re.sub(rf"(?i)\]\((?!{_SAFE_LINK})", r"]\\(", line)
