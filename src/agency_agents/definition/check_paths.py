@@ -116,6 +116,8 @@ def path_problems(agency: Agency, given: Collection[str] = ()) -> Iterator[Probl
         yield from _step_problems(agency, step, shared)
     if not agency.flow:  # which is reported
         return
+    by_step: Schema = {"properties": {name: {} for name in agency.flow}}
+    shared["run"] = {"properties": _RUN["properties"] | {"skipped": by_step, "writes": by_step}}
     for use in output_uses(agency):
         yield from _Scope(shared, "the output").problems(use)
 

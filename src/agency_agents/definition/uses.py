@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any, Literal, NamedTuple
 
 from agency_agents.definition import expressions
-from agency_agents.definition.agency import MEMORY, Agency, Check, Decider, Place, Role, Step
+from agency_agents.definition.agency import MEMORY, TEXT, Agency, Check, Decider, Place, Role, Step
 from agency_agents.definition.expressions import FILE, ExpressionError
 from agency_agents.values import PATH, split_path
 
@@ -74,6 +74,9 @@ def _uses_after_work(agency: Agency, step: Step) -> Iterator[Use]:
     for decider in deciders_of(agency, step):
         yield from _paths(decider.at, "reads", decider.reads)
         yield from _expression(decider.at, "when", decider.when, True)
+        if approver := agency.roles.get(decider.by):
+            decision = Role(output={})
+            yield from (use._replace(delegate=decision) for use in _uses_in_checks(approval_checks(approver)))
     if step.review:
         yield from _paths(step.review.at, "reads", step.review.reads)
         yield from _expression(step.review.at, "when", step.review.when, True)
@@ -106,6 +109,11 @@ def templates(at: Place, key: str, value: Any, sees_output: bool = False) -> Ite
 def checks_of(agency: Agency, step: Step) -> tuple[Check, ...]:
     role = agency.roles.get(step.role or "")
     return (*(role.checks if role else ()), *step.checks)
+
+
+def approval_checks(role: Role) -> tuple[Check, ...]:
+    """The checks of a role with an output of its own are about that, and not about its decisions."""
+    return role.checks if role.output == TEXT else ()
 
 
 def plans(agency: Agency, step: Step) -> bool:

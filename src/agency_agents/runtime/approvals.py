@@ -7,10 +7,12 @@ from agency_agents.core import events as ev
 from agency_agents.core import prompts
 from agency_agents.core.verdicts import APPROVAL
 from agency_agents.definition.agency import Decider, Grant, Tool
+from agency_agents.definition.uses import approval_checks
 from agency_agents.runtime.conversation import Assignment
 from agency_agents.runtime.deciding import Proposal, Ruling, decide, undecided
 from agency_agents.runtime.job import Job
 from agency_agents.runtime.run import Refused
+from agency_agents.runtime.vetting import failed_checks
 from agency_agents.values import Schema, as_text, pretty, shorten
 
 Faults = Callable[[dict[str, Any]], list[str]]
@@ -71,7 +73,15 @@ class _Approval(Proposal):
 
     def for_role(self, shown: dict[str, Any]) -> Assignment:
         proposal = {"request": self._title, **self.for_tool()} | ({"then": self._covers} if self._covers else {})
-        return Assignment(shown | {"proposal": proposal}, prompts.APPROVE, APPROVAL)
+        shown = shown | {"proposal": proposal}
+
+        async def vet(turn: Job, decision: Any) -> tuple[Any, list[str]]:
+            assert turn.attempt.role
+            return decision, await failed_checks(
+                turn, approval_checks(turn.attempt.role), decision, APPROVAL.shape, shown
+            )
+
+        return Assignment(shown, prompts.APPROVE, APPROVAL, vet)
 
     def for_tool(self) -> dict[str, Any]:
         return {"tool": self._tool, "arguments": self.value}

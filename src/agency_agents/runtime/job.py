@@ -6,6 +6,7 @@ an outcome for the key, that outcome is used. So a second pass takes the same pa
 """
 
 import time
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -22,6 +23,19 @@ from agency_agents.runtime.stage import Stage
 from agency_agents.values import plain
 
 ALWAYS = float("inf")
+
+
+@dataclass(slots=True)
+class Hold:
+    """A lease, given back when the last of its users lets go."""
+
+    give_back: Callable[[], None]
+    users: int = 0
+
+    def let_go(self) -> None:
+        self.users -= 1
+        if not self.users:
+            self.give_back()
 
 
 @dataclass(slots=True)
@@ -43,6 +57,8 @@ class Attempt:
     """The sources that go on with its output."""
     usage: Usage = NOTHING
     seconds: float = 0
+    holds: dict[str, Hold] | None = None
+    """By resource, while it keeps its leases from one call to the next."""
 
     def receive(self, sources: list[Source]) -> None:
         self.sources |= {source.id: source for source in sources}

@@ -76,10 +76,25 @@ class Scheduler:
         """Of a flow that has settled. Raises ExpressionError."""
         agency = self.flow.agency
         scope = self.flow.scope | {name: self.flow.artifact(name).value for name in self.flow.steps}
+        scope["run"] = scope["run"] | self._endings()
         wanted = agency.output or list(agency.flow)[-1]
         if isinstance(wanted, str):
             return evaluate(wanted, scope)
         return {name: evaluate(expression, scope) for name, expression in wanted.items()}
+
+    def _endings(self) -> dict[str, Any]:
+        """By step: why it was skipped, and the first write that it tried."""
+        artifacts = {name: self.flow.artifact(name) for name in self.flow.steps}
+        writes: dict[str, Any] = {}
+        for name, artifact in artifacts.items():
+            sent = (call.started for task in artifact.tasks for call in task.calls.values())
+            if first := next((one for one in sent if one.operation), None):
+                writes[name] = {
+                    "id": first.operation,
+                    "arguments": first.input.value,
+                    "shadowed": first.instead == "shadow",
+                }
+        return {"skipped": {name: a.skipped for name, a in artifacts.items() if a.skipped}, "writes": writes}
 
     def open_tasks(self) -> list[Task]:
         ids = (id for progress in self.flow.steps.values() if progress.open for id in progress.round.tasks)

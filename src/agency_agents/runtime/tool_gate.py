@@ -21,7 +21,7 @@ from agency_agents.definition.expressions import render
 from agency_agents.definition.outside import exposed
 from agency_agents.errors import CallError
 from agency_agents.runtime import gate, ledger
-from agency_agents.runtime.job import ALWAYS, Job
+from agency_agents.runtime.job import ALWAYS, Hold, Job
 from agency_agents.runtime.run import Failure, Refused
 from agency_agents.store import leases
 from agency_agents.tools.base import Caller
@@ -215,13 +215,19 @@ class _ToolCall:
         assert self.tool.lease
         db, lease = self.run.store.db, self.tool.lease
         resource = as_text(render(lease.resource, self.job.flow.scope | self.arguments))
-        holder, deadline = f"run {self.state.id}, {here.key}", time.monotonic() + lease.wait
-        while other := leases.take(db, resource, holder):
-            here.record("wait", f"'{resource}' is held by {other}")
-            if time.monotonic() > deadline:
-                raise Failure("lease", f"'{resource}' is still held by {other} after {lease.wait:g}s")
-            await asyncio.sleep(_LEASE_POLL_SECONDS)
-        return partial(leases.give_back, db, resource, holder)
+        kept = here.attempt.holds
+        if (hold := (kept or {}).get(resource)) is None:
+            holder, deadline = f"run {self.state.id}, {here.key}", time.monotonic() + lease.wait
+            while other := leases.take(db, resource, holder):
+                here.record("wait", f"'{resource}' is held by {other}")
+                if time.monotonic() > deadline:
+                    raise Failure("lease", f"'{resource}' is still held by {other} after {lease.wait:g}s")
+                await asyncio.sleep(_LEASE_POLL_SECONDS)
+            hold = Hold(partial(leases.give_back, db, resource, holder))
+            if kept is not None:
+                kept[resource], hold.users = hold, 1
+        hold.users += 1
+        return hold.let_go
 
     async def _perform(self, key: str) -> gate.Outcome:
         by_model = self.job.attempt.role or self.job.flow.start or self.job.step.name in self.job.program.after_a_role

@@ -9,6 +9,7 @@ from typing import Any
 from agency_agents.core import checks
 from agency_agents.core.evidence import Evidence
 from agency_agents.definition import schemas, uses
+from agency_agents.definition.agency import Check
 from agency_agents.runtime.job import Job
 from agency_agents.runtime.run import Failure
 from agency_agents.values import Schema, dumps
@@ -37,14 +38,7 @@ async def vet(job: Job, output: Any) -> tuple[Any, list[str]]:
         output = output if filled == output or contract.violations(filled) else filled
     if contract.cites:
         output, problems = with_evidence(job, output, contract.shape)
-    for n, check in enumerate(uses.checks_of(job.agency, job.step), 1):
-        seen = [job.attempt.reading.shown(), job.task.card.goal] if role else None
-        problems += checks.failures(check, output, output_scope(job, output), contract.shape, seen)
-        if check.call:
-            found = await _users_check(job.at(f"check-{n}"), check.call, program.functions[check.call], output)
-            problems += [check.message] if found and check.message else found
-        if check.called and not _has_called(job.at(f"check-{n}"), check.called):
-            problems.append(check.message or f"no call of '{check.called}' has succeeded")
+    problems += await failed_checks(job, uses.checks_of(job.agency, job.step), output, contract.shape)
     if role and role.output_model and not job.step.output:
         model = program.functions[role.output_model]
 
@@ -55,6 +49,24 @@ async def vet(job: Job, output: Any) -> tuple[Any, list[str]]:
     return output, problems
 
 
+async def failed_checks(
+    job: Job, wanted: tuple[Check, ...], output: Any, shape: Schema, shown: dict[str, Any] | None = None
+) -> list[str]:
+    """`shown` is what its author was given, where that is not just the step's reads."""
+    problems: list[str] = []
+    for n, check in enumerate(wanted, 1):
+        seen = [shown or job.attempt.reading.shown(), job.task.card.goal] if job.attempt.role else None
+        problems += checks.failures(check, output, output_scope(job, output), shape, seen)
+        if check.call:
+            found = await _users_check(
+                job.at(f"check-{n}"), check.call, job.program.functions[check.call], output, shown
+            )
+            problems += [check.message] if found and check.message else found
+        if check.called and not _has_called(job.at(f"check-{n}"), check.called):
+            problems.append(check.message or f"no call of '{check.called}' has succeeded")
+    return problems
+
+
 def _has_called(job: Job, tool: str) -> bool:
     """Recorded, since on a second pass the journal also holds the calls that came later."""
     calls = (call for call in job.task.calls.values() if call.started.task == job.task.id)
@@ -62,7 +74,7 @@ def _has_called(job: Job, tool: str) -> bool:
     return bool(job.record("succeeded", data=succeeded).data)
 
 
-async def _users_check(job: Job, name: str, function: Callable[..., Any], output: Any) -> list[str]:
+async def _users_check(job: Job, name: str, function: Callable[..., Any], output: Any, shown: Any = None) -> list[str]:
     """It gets the output, and what the step reads if it asks for a second argument.
 
     It fails by returning False or reasons, or by raising ValueError or AssertionError.
@@ -72,7 +84,7 @@ async def _users_check(job: Job, name: str, function: Callable[..., Any], output
     if (earlier := job.recall("called")) is not None:
         return list(earlier.data)
     others = list(inspect.signature(function).parameters.values())[1:2]
-    reads = [job.attempt.reading.shown() for p in others if p.default in (p.empty, None)]
+    reads = [shown or job.attempt.reading.shown() for p in others if p.default in (p.empty, None)]
     work = job.run.world.spawn(run_function(function, *copy.deepcopy([output, *reads])))
     try:
         async with asyncio.timeout(CHECK_SECONDS):
