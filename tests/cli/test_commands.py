@@ -46,7 +46,7 @@ def test_the_result_goes_to_stdout_and_progress_to_stderr(folder):
     assert (done.returncode, done.stdout) == (0, "智能\\u001b[2J家居\n")
     assert "done       said  echo" in done.stderr
     assert "self-check of 2 tasks: no guard tripped" in done.stderr
-    assert sorted(path.suffix for path in Path("saved").iterdir()) == [".json", ".md"]
+    assert sorted(path.suffix for path in Path("saved").iterdir()) == [".html", ".json", ".md"]
 
 
 def test_a_question_waits_in_the_inbox_until_it_is_answered(folder):

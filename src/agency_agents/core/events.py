@@ -70,6 +70,8 @@ class RunStarted(Event):
     """Who or what started it, where that is not the user of the machine."""
     outside: bool = False
     """Its input is outside text."""
+    typed: bool = False
+    """The user of this machine wrote its input, so an address in it may be a private one."""
 
 
 class RunMoved(Event):

@@ -51,6 +51,8 @@ class RunState:
         self.sources: dict[str, Source] = {}
         self.cache: dict[str, str] = {}
         """By request hash: the key of a read whose result is still good."""
+        self.epoch = 0
+        """How often that cache has been cleared."""
         self.writes: dict[str, list[str]] = {}
         """By request hash: the key of each time that it was tried."""
         self.spent = self.reserved = NOTHING
@@ -219,6 +221,7 @@ class RunState:
         call.in_flight = False
 
     def _clear_cache(self) -> None:
+        self.epoch += 1
         self.cache.clear()
         self._reading.clear()  # a read already under way may have seen the old world
 

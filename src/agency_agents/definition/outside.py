@@ -10,7 +10,7 @@ from graphlib import CycleError, TopologicalSorter
 from msgspec.structs import replace
 
 from agency_agents.definition import schemas, uses
-from agency_agents.definition.agency import MEMORY, Agency, Decider, Step, Tool, Undo
+from agency_agents.definition.agency import MEMORY, RECALL, Agency, Decider, Step, Tool, Undo
 from agency_agents.errors import Problem
 from agency_agents.values import Schema
 
@@ -57,7 +57,7 @@ def _followed(agency: Agency, order: list[str], trails: dict[str, Trail]) -> Ite
         roots = map(uses.root_of, uses.dependencies(agency, step).paths)
         read = next((trails[root] for root in roots if root in trails), ())
         names = uses.tools_of(agency, step)
-        heard = [n for n in (*names, *_reviewers_tools(agency, step)) if not agency.tools[n].trusted]
+        heard = [n for n in (*names, *_reviewers_tools(agency, step)) if _brings_outside(agency, agency.tools[n])]
         if inner := agency.agencies.get(step.agency or ""):
             heard += (name for one in inner.tree() for name, tool in one.tools.items() if not tool.trusted)
             yield from _passed_on(inner, step, read, trails)
@@ -66,6 +66,13 @@ def _followed(agency: Agency, order: list[str], trails: dict[str, Trail]) -> Ite
             trails[step.name] = (*short, f"step '{step.name}'")
         if "approval" not in step.at.unread:
             yield from _step_problems(agency, step, trails, read, heard)
+
+
+def _brings_outside(agency: Agency, tool: Tool) -> bool:
+    """Trusting a recall does not clean what the agency may have remembered from outside."""
+    if tool.use == RECALL and tool.trusted:
+        return bool(agency.webhook) or any(not t.trusted for one in agency.tree() for t in one.tools.values())
+    return not tool.trusted
 
 
 def _passed_on(inner: Agency, step: Step, read: Trail, trails: dict[str, Trail]) -> Iterator[Problem]:

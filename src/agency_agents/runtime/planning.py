@@ -34,6 +34,8 @@ async def delegate(job: Job, also_shown: Mapping[str, Any]) -> Any:
         if not (failures := planner.take(scheduler.flow)):
             break
         if n > job.step.plan.replans:
+            if job.step.plan.collect and planner.has_outcome:  # a list can be shorter, with its gaps recorded
+                break
             raise Failure("plan", f"after {counted(n, 'plan')} (plan.replans), {failures}", fallback=True)
         job.at(f"planning-{n + 1}").record("replan", failures)
     return await planner.deliver(job.at("delivery"))
@@ -63,6 +65,8 @@ class _Planner(Proposal):
         )
         self._done: dict[str, tuple[Step, Any]] = {}
         self._undone: dict[str, dict[str, str]] = {}
+        self.has_outcome = False
+        """Some task finished, or all those that failed gave up: a valid result, unlike a breakdown."""
 
     @property
     def _results(self) -> dict[str, Any]:
@@ -120,6 +124,8 @@ class _Planner(Proposal):
             self._undone[id] = {"to": step.by, "goal": step.goal, "why": artifact.skipped}
             if (task := artifact.tasks[-1]).code:
                 failures.append(f"'{id}' ({step.by}) failed: {task.reason.removeprefix('it failed: ')}")
+        codes = {flow.artifact(id).tasks[-1].code for id in self._undone}
+        self.has_outcome = bool(self._done) or codes <= {"", "gave-up"}
         return "; ".join(failures)
 
     async def deliver(self, job: Job) -> Any:

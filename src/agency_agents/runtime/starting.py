@@ -30,6 +30,8 @@ class Options(TypedDict, total=False):
     """Who or what asked for it."""
     outside: bool
     """Its input is outside text."""
+    typed: bool
+    """The user of this machine wrote its input. A program that passes on others' words must not say so."""
 
 
 def first_event(agency: Agency, input: Input, options: Options) -> ev.RunStarted:
@@ -48,5 +50,6 @@ def first_event(agency: Agency, input: Input, options: Options) -> ev.RunStarted
         shadow=bool(options.get("shadow") or (agency.shadow and evaluate(agency.shadow, {"input": given}))),
         pause_before=pauses,
         by=options.get("by", ""),
+        typed=options.get("typed", False),
         outside=options.get("outside", False),
     )

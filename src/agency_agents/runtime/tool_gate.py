@@ -23,7 +23,7 @@ from agency_agents.errors import CallError
 from agency_agents.runtime import gate, ledger
 from agency_agents.runtime.job import ALWAYS, Hold, Job
 from agency_agents.runtime.run import Failure, Refused
-from agency_agents.store import leases
+from agency_agents.store import leases, memory
 from agency_agents.tools.base import Caller
 from agency_agents.values import all_text, as_text, digest, dumps, leaves, shorten
 
@@ -231,7 +231,17 @@ class _ToolCall:
 
     async def _perform(self, key: str) -> gate.Outcome:
         by_model = self.job.attempt.role or self.job.flow.start or self.job.step.name in self.job.program.after_a_role
-        caller = Caller(self.tool, key, self.operation, self._has_seen if by_model else None)
+        state, start = self.state, self.state.start
+        caller = Caller(
+            self.tool,
+            key,
+            self.operation,
+            self._has_seen if by_model else None,
+            epoch=f"{state.id} {state.epoch} {len(state.answers)}" if self.tool.cache else "",
+            twin=start.twin is not None,
+            typed=self.run.top.input_text if start.typed else "",
+            memory=self._memory,
+        )
         returned = await self.job.stage.kind(self.tool).call(self.arguments, caller)
         try:
             data = msgspec.json.encode(returned)
@@ -246,6 +256,10 @@ class _ToolCall:
         if faults := self.returns.violations(result):
             raise CallError("bad-result", f"its result breaks output_schema: {'; '.join(faults)}")
         return result, TOOL_CALL
+
+    def _memory(self) -> tuple[str, list[Any]]:
+        scope = memory.scope(self.state.agency.name, twin=self.state.start.twin is not None)
+        return scope, memory.entries(self.run.store.db, scope)
 
     def _has_seen(self, address: str) -> bool:
         """Whether an address came from the author, the input or a tool, and not from a model."""

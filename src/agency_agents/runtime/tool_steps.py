@@ -35,7 +35,7 @@ async def _call_and_verify(job: Job) -> Any:
         if refused.code == "rejected":
             raise Skipped(refused.cause) from None
         raise
-    attempt.outside |= is_outside(call, job.agency.tools[call.started.target].trusted)
+    attempt.outside |= is_outside(call, job.agency.tools[call.started.target])
     if job.program.cites:
         attempt.receive(attempt.reading.sources_behind(call.result))
     attempt.receive([run.state.sources[id] for id in call.sources])

@@ -13,6 +13,7 @@ from agency_agents.core.messages import Offer, ToolCall
 from agency_agents.core.usage import NOTHING
 from agency_agents.core.workbench import Call
 from agency_agents.definition import uses
+from agency_agents.definition.agency import RECALL, Tool
 from agency_agents.runtime.job import Job
 from agency_agents.runtime.run import Failure, Refused
 from agency_agents.runtime.tool_gate import ToolFailure, call_tool
@@ -182,7 +183,7 @@ class Toolbelt:
         self._misfit_turns.clear()
         sources = [state.sources[id] for id in call.sources]
         attempt.receive(sources)
-        attempt.outside |= is_outside(call, self._tools[call.started.target].trusted)
+        attempt.outside |= is_outside(call, self._tools[call.started.target])
         text, words = as_text(call.result), all_text(call.result)
         if len(text) > paging.PAGE:
             text = words = self.by_reference(call.result)
@@ -192,8 +193,10 @@ class Toolbelt:
         return text
 
 
-def is_outside(call: Call, trusted: bool) -> bool:
-    return not trusted and not isinstance(call.result, bool | int | float | None)
+def is_outside(call: Call, tool: Tool) -> bool:
+    if tool.use == RECALL and any(entry["outside"] for entry in call.result):  # trusted or not
+        return True
+    return not tool.trusted and not isinstance(call.result, bool | int | float | None)
 
 
 def _arguments(call: ToolCall) -> dict[str, Any]:

@@ -35,7 +35,6 @@ _ERRORS: dict[str, dict[str, Any]] = {
     "rate-limit": {"unsent": True, "retry_after": 0.001},
     "server-error": {},
 }
-_LOCAL_KINDS = ("knowledge.search", "files.read")
 _BROKEN, _STRAY, _LOOP = '{"twin": "cut of', {"twin": "not in the contract"}, "loop"
 
 
@@ -54,11 +53,6 @@ def rules_of(program: Program) -> Rules:
     if problems:
         raise DefinitionError(problems)
     return rules
-
-
-def _stays_inside(tool: Tool) -> bool:
-    """A function that only reads may still reach outside, unless it is declared `trusted`."""
-    return tool.use in _LOCAL_KINDS or (tool.use not in KINDS and tool.trusted and not tool.writes)
 
 
 @dataclass(frozen=True)
@@ -152,9 +146,17 @@ class TwinTool(Kind[Defined]):
         rule = await twins.rule_for(call, rules, {"arguments": arguments}, random)
         if rule.fault:
             raise CallError("bad-result", f"a twin's {rule.fault}")
-        if rule.use == "real" or (rule.reply is None and _stays_inside(tool)):
+        if rule.use == "real" or (rule.reply is None and self._stays_inside(arguments)):
             return await twins.open_kind(tool).call(arguments, caller)
         card = twins.state.tasks[call.started.task].card
         decides = bool(card.parent) and card.to == tool.name
         returns = twins.program.tool_contracts(tool.name)[1]
         return inventing.result(returns, arguments, rule.reply, decides, random)
+
+    def _stays_inside(self, arguments: dict[str, Any]) -> bool:
+        """A function that only reads may still reach outside, unless it is declared `trusted`."""
+        if self.tool.use not in KINDS:
+            return self.tool.trusted and not self.tool.writes
+        # Not for every kind: opening one can fail for want of a setting that a twin does not need.
+        searches = self.tool.use.endswith(".search")
+        return self.tool.use == "files.read" or (searches and self._twins.open_kind(self.tool).is_local(arguments))

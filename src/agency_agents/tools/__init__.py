@@ -1,12 +1,14 @@
 """Tools: one interface, and a module for each kind, imported only when it is used."""
 
-from importlib import import_module
 from typing import Any
 
+from agency_agents.installed import Classes
 from agency_agents.tools.base import Kind
 
-KINDS = {
+_OWN = {
     "knowledge.search": "knowledge:KnowledgeSearch",
+    "memory.search": "memory:MemorySearch",
+    "sources.search": "sources:SourcesSearch",
     "web.fetch": "web_fetch:WebFetch",
     "web.feed": "web_feed:WebFeed",
     "web.search": "web_search:WebSearch",
@@ -18,10 +20,15 @@ KINDS = {
     "command": "command:Command",
     "mcp": "mcp:Mcp",
 }
+KINDS = Classes(__name__, _OWN, "agency_agents.tools", lambda name: "." in name)
+"""An added kind has a dot in its name, so installing a package never takes the place of a user's function."""
 
 
 def kind_of(use: str) -> type[Kind[Any]]:
     """Anything that is not built in is a function in tools.py."""
-    module, _, cls = KINDS.get(use, "function:Function").partition(":")
-    kind: type[Kind[Any]] = getattr(import_module(f"{__name__}.{module}"), cls)
+    if use not in KINDS:
+        from agency_agents.tools.function import Function
+
+        return Function
+    kind: type[Kind[Any]] = KINDS.load(use, Kind)
     return kind

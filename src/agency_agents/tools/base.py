@@ -63,6 +63,13 @@ class Caller:
     """An id that is the same for every retry of this call: an idempotency key."""
     has_seen: Callable[[str], bool] | None = None
     """Whether text occurs in the input or a tool result. None when no model chose the arguments."""
+    epoch: str = ""
+    """The same for calls between which their run has changed nothing. Empty where nothing may be kept."""
+    twin: bool = False
+    typed: str = ""
+    """The run's input, if the user of this machine gave it."""
+    memory: Callable[[], tuple[str, list[Any]]] = lambda: ("", [])
+    """Whose long-term memory the run has, and its entries."""
 
 
 class Kind(ABC, Generic[Options]):
@@ -82,6 +89,10 @@ class Kind(ABC, Generic[Options]):
 
     def check_tool(self, tool: Tool) -> None:
         """As `check`, for the keys that any tool takes: `self.tool` is only the first to use it."""
+
+    def is_local(self, arguments: dict[str, Any]) -> bool:
+        """Whether this call only reads what is on this machine, so that it needs no twin."""
+        return False
 
     def secrets(self) -> list[str]:
         """Values that must never reach the journal or a prompt."""

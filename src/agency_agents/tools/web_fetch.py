@@ -17,7 +17,14 @@ _SHORT = 250
 """Below this many characters trafilatura takes every scrap of a page, a line for each tag."""
 
 
-class WebFetch(WebKind[Defined]):
+class Options(Defined, frozen=True, kw_only=True):
+    whole: bool = False
+    """For a page that is no article, such as a price list: all but its menus, with `# ` before each heading."""
+
+
+class WebFetch(WebKind[Options]):
+    options_class = Options
+
     def check(self) -> None:
         super().check()
         for module in ("trafilatura", "bs4", "pypdfium2"):
@@ -30,26 +37,26 @@ class WebFetch(WebKind[Defined]):
     async def call(self, arguments: dict[str, Any], caller: Caller) -> Any:
         response = await self.get(arguments["url"], caller)
         try:
-            title, date, text = await in_thread(lambda: _read(response))
+            title, date, text = await in_thread(lambda: read_page(response, self.options.whole))
         except formats.Unreadable as error:
             raise CallError("unreadable", f"{response.url} {error}") from None
         return {"url": str(response.url), "title": title, "date": date, "text": text}
 
 
-def _read(response: Response) -> tuple[str, str | None, str]:
+def read_page(response: Response, whole: bool) -> tuple[str, str | None, str]:
     body, media_type = response.body, response.media_type
     if body.startswith(b"%PDF-") or media_type == "application/pdf":
         pages, metadata = formats.pdf(body)
         made = re.match(r"(?:D:)?(\d{4})(\d\d)(\d\d)", metadata["CreationDate"])
         return metadata["Title"], made and "-".join(made.groups()), "\n\n".join(pages).strip()
     if media_type.endswith(("html", "xhtml+xml")) or _HTML.match(body):
-        return _page(formats.decoded(body, response.charset))
+        return _page(formats.decoded(body, response.charset), whole)
     if media_type.startswith("text/") or media_type.endswith(("json", "xml")):
         return "", None, formats.decoded(body, response.charset)
     raise formats.Unreadable(f"is {media_type}, and not HTML, PDF or text")
 
 
-def _page(html: str) -> tuple[str, str | None, str]:
+def _page(html: str, whole: bool) -> tuple[str, str | None, str]:
     # trafilatura looks for a SOCKS library as it loads, for downloads that it never makes here.
     warnings.filterwarnings("ignore", module=r"urllib3\.contrib\.socks")
     from trafilatura import bare_extraction
@@ -60,7 +67,9 @@ def _page(html: str) -> tuple[str, str | None, str]:
     found = bare_extraction(html, with_metadata=True, include_comments=False, date_extraction_params=dates)
     page = found if isinstance(found, Document) else Document()
     text = page.text or ""
-    if len(text) < _SHORT:
+    if whole:
+        text = formats.html_text(html, headings=True, main=True)
+    elif len(text) < _SHORT:
         plain = formats.html_text(html, main=True)
         text = plain if not text or 0 < len(plain) < 2 * _SHORT else text
     if not text:
