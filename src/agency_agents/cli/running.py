@@ -91,7 +91,7 @@ def run(agency: str, text: str | None, input_file: Path | None, **given: Any) ->
         return loaded, read_rows(batch, loaded, input) if batch else input
 
     async def start(runner: Runner) -> Any:
-        return await runner.run(*await load(runner), **options)
+        return await runner.run(*await load(runner), typed=True, **options)
 
     if given["detach"]:
         following.using_runner(load, model=model)  # mistakes are reported here, not in a log
