@@ -70,6 +70,10 @@ class RunStarted(Event):
     """Who or what started it, where that is not the user of the machine."""
     outside: bool = False
     """Its input is outside text."""
+    origin: str = ""
+    """The run that it is a fork of."""
+    fork: Payload | None = None
+    """What it takes from there: a `Fork`."""
     typed: bool = False
     """The user of this machine wrote its input, so an address in it may be a private one."""
 
@@ -182,7 +186,7 @@ class CallStarted(Event):
     follows: str = ""
     reserved: Usage = NOTHING
     instead: str = ""
-    """Why nothing is really called: `shadow`, `answer`, or the key of the call that serves."""
+    """Why nothing is really called: `shadow`, `answer`, `origin` (in a fork), or the key of the call that serves."""
     operation: str = ""
     """A write's idempotency key, which every try at it shares."""
     notes: int = 0
@@ -226,9 +230,19 @@ class Decided(Event):
     data: Any = None
 
 
+class Marked(Event):
+    """A person's feedback. It may follow the run's end."""
+
+    mark: Literal["good", "bad"]
+    by: str
+    note: str = ""
+    corrected: Payload | None = None
+    """The output as it should have been."""
+
+
 AnyEvent = (
     RunStarted | RunMoved | BudgetChanged | StepStarted | StepEnded | TaskCreated | TaskMoved
-    | CallStarted | CallEnded | Asked | Answered | NoteAdded | Decided | FlowStarted | Recalled | Remembered
+    | CallStarted | CallEnded | Asked | Answered | NoteAdded | Decided | FlowStarted | Recalled | Remembered | Marked
 )  # fmt: skip
 Signal = Answered | NoteAdded | RunMoved
 """What another process may ask a run's owner to journal."""

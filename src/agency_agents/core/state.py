@@ -6,6 +6,7 @@ from typing import Any
 import msgspec
 
 from agency_agents.core import events as ev
+from agency_agents.core.forks import Fork, Made
 from agency_agents.core.sources import Source, sources_in
 from agency_agents.core.usage import NOTHING, Usage
 from agency_agents.core.workbench import FINISHED, Artifact, Call, Flow, Progress, Task
@@ -48,7 +49,9 @@ class RunState:
         self.questions: dict[str, ev.Question] = {}
         self.answers: dict[str, ev.Answered] = {}
         self.notes: list[ev.NoteAdded] = []
-        self.sources: dict[str, Source] = {}
+        self.marks: list[ev.Marked] = []
+        self.fork = msgspec.convert(start.fork.value, Fork) if start.fork else None
+        self.sources = {fields["id"]: Source(**fields) for fields in self.fork.sources} if self.fork else {}
         self.cache: dict[str, str] = {}
         """By request hash: the key of a read whose result is still good."""
         self.epoch = 0
@@ -165,7 +168,8 @@ class RunState:
         outside = any(task.outside for task in tasks)
         version = len(progress.versions) + 1
         flow.revised |= version > 1
-        progress.versions.append(Artifact(version, value, tasks, each, event.at, skipped, sources, outside))
+        made = min([event.at, *(task.reused.at for task in tasks if task.reused)])  # reuse makes nothing fresh
+        progress.versions.append(Artifact(version, value, tasks, each, made, skipped, sources, outside))
 
     def _task_created(self, event: ev.TaskCreated) -> None:
         calls = self.tasks[event.parent].calls if event.parent else {}
@@ -237,6 +241,8 @@ class RunState:
 
     def _decided(self, event: ev.Decided) -> None:
         self.decisions[event.key] = event
+        if event.kind == "reused":
+            self.tasks[event.task].reused = msgspec.convert(event.data, Made)
         if event.kind in ("reopen", "repeat", "retry"):
             self._clear_cache()
 
@@ -246,6 +252,7 @@ _APPLY: dict[type, Any] = {
     ev.BudgetChanged: RunState._budget_changed,
     ev.FlowStarted: RunState._flow_started,
     ev.Recalled: RunState._recalled,
+    ev.Marked: lambda state, event: state.marks.append(event),
     ev.Remembered: lambda state, event: None,
     ev.StepStarted: RunState._step_started,
     ev.StepEnded: RunState._step_ended,

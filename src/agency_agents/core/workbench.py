@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from agency_agents.core import events as ev
+from agency_agents.core.forks import Made
 from agency_agents.core.usage import NOTHING, Usage
 from agency_agents.definition.agency import Agency
 from agency_agents.values import all_text
@@ -31,10 +32,17 @@ class Task:
     usage: Usage = NOTHING
     started: float | None = None
     ended: float | None = None
+    reused: Made | None = None
 
     @property
     def id(self) -> str:
         return self.card.task
+
+    @property
+    def first_write(self) -> dict[str, Any] | None:
+        if sent := next((call.started for call in self.calls.values() if call.started.operation), None):
+            return {"id": sent.operation, "arguments": sent.input.value, "shadowed": sent.instead == "shadow"}
+        return self.reused.write if self.reused else None
 
 
 @dataclass(slots=True, frozen=True)

@@ -47,6 +47,11 @@ async def recalled(run: Run, take_signals: Callable[[], None]) -> AsyncIterator[
 
 
 def _recall(run: Run) -> None:
+    if run.state.fork and (seen := run.state.fork.memory):  # its origin may have moved the memory itself
+        if run.state.recalled is None:
+            values, sources = ev.Payload(seen["values"]), ev.Payload(seen["sources"])
+            run.journal.add(ev.Recalled(seen["versions"], values, sources, seen["outside"]))
+        return
     db, scope = run.store.db, _scope(run.state)
     found = {
         key: memory.versions(db, scope, key, PLANS_RECALLED if key == PLANS else 1)
@@ -81,10 +86,20 @@ def save(run: Run, status: ev.Status) -> None:
         run.journal.add(ev.Remembered(_scope(state), PLANS, "", ev.Payload(told), ev.Payload([]), outside))
     for flow in _delivered(state) if status == "succeeded" else ():
         for name, step in flow.agency.flow.items():
-            if step.remember and not (artifact := flow.artifact(name)).skipped:
+            if step.remember and not (artifact := flow.artifact(name)).skipped and not _overtaken(run, step.remember):
                 sources = ev.Payload([dataclasses.asdict(state.sources[id]) for id in artifact.sources])
                 value = ev.Payload(artifact.value)
                 run.journal.add(ev.Remembered(_scope(state), step.remember, name, value, sources, artifact.outside))
+
+
+def _overtaken(run: Run, key: str) -> bool:
+    """A fork of an old run must not put back what a later run has replaced."""
+    if (fork := run.state.fork) is None:
+        return False
+    latest = memory.versions(run.store.db, _scope(run.state), key)
+    if later := next((one.run for one in latest if one.at > fork.began and one.run not in fork.ancestors), None):
+        run.journal.add(ev.Decided(f"memory/{key}", "memory", "gap", f"'{key}' was left as {later} remembered it"))
+    return later is not None
 
 
 def _delivered(state: RunState, flow: Flow | None = None) -> Iterator[Flow]:

@@ -36,7 +36,7 @@ from agency_agents.views.result import Result, result_of
 _POLL_SECONDS = 0.1
 _STOP_SECONDS = 10
 _PROGRAMS_KEPT = 32
-_PROCEDURES = Procedures(steps.work, approvals.approve, approvals.grant)
+PROCEDURES = Procedures(steps.work, approvals.approve, approvals.grant)
 
 
 class Runner:
@@ -86,20 +86,20 @@ class Runner:
         self._commits.flush()
         self.store.close()
 
-    async def check(self, agency: str | Path | Blueprint) -> tuple[Agency, list[Problem]]:
+    async def check(self, agency: str | Path | Blueprint, *, model: ModelChoice = None) -> tuple[Agency, list[Problem]]:
         """An agency and its warnings. Raises DefinitionError with every mistake."""
         shared = registry.definitions(self.store.db)
         source = agency if isinstance(agency, Blueprint) else load.find(agency)
-        loaded, problems = await load_agency(self.world, source, shared, self._model)
+        loaded, problems = await load_agency(self.world, source, shared, model or self._model)
         for one in loaded.tree():
             load_rules(one, problems)
         if not all(problem.warning for problem in problems):
             raise DefinitionError(problems)
         return loaded, problems
 
-    async def load(self, agency: str | Path | Blueprint, *, twin: bool = False) -> Agency:
+    async def load(self, agency: str | Path | Blueprint, *, twin: bool = False, model: ModelChoice = None) -> Agency:
         """As `check`, but what this machine lacks is an error too, unless twins will stand in."""
-        loaded, warnings = await self.check(agency)
+        loaded, warnings = await self.check(agency, model=model)
         if not twin and (lacking := [warning for warning in warnings if not warning.note]):
             raise DefinitionError(lacking)
         for note in (warning for warning in warnings if warning.note):
@@ -190,14 +190,14 @@ class Runner:
         if asked.deadline and asked.deadline <= time.time():
             fix = f"`agency resume {asked.run}` applies its default"
             raise UsageError("too-late", f"the deadline of question {question} has passed", fix)
-        self.store.send(asked.run, read_answer(asked, choice, value, by or _user()))
+        self.store.send(asked.run, read_answer(asked, choice, value, by or user()))
         return asked.run
 
     async def stop(self, run: str, *, by: str = "") -> Result:
         """Halt a run, wherever it is running. It can be resumed."""
         if self.store.status(run) not in ("running", "waiting"):
             return self.result(run)
-        self.store.send(run, ev.RunMoved("stopped", "stopped", f"{by or _user()} stopped it"))
+        self.store.send(run, ev.RunMoved("stopped", "stopped", f"{by or user()} stopped it"))
         return await self._follow_up(run, stopping=True)
 
     async def note(self, run: str, task: str, text: str, *, by: str = "") -> None:
@@ -209,7 +209,7 @@ class Runner:
         if task not in open_tasks or state.status in ("succeeded", "failed"):
             fix = suggest(task, dict.fromkeys(open_tasks), "unfinished tasks")
             raise UsageError("unknown-task", f"run {run} has no role's task '{task}' still to finish", fix)
-        self.store.send(run, ev.NoteAdded(task, text, by or _user()))
+        self.store.send(run, ev.NoteAdded(task, text, by or user()))
 
     def result(self, run: str) -> Result:
         owned = self.store.is_owned(run)  # first: a run that ends in between is then seen as ended
@@ -267,7 +267,7 @@ class Runner:
         if len(self._programs) > _PROGRAMS_KEPT:
             del self._programs[next(iter(self._programs))]
         journal = Journal(state, tail, self._commits, self.listeners)
-        return Run(journal, program, self.world, self.store, _PROCEDURES, self._backoff, self._faults, pool)
+        return Run(journal, program, self.world, self.store, PROCEDURES, self._backoff, self._faults, pool)
 
     async def _drive(self, driver: Driver) -> Result:
         state, tail = driver.state, driver.run.journal.tail
@@ -299,7 +299,7 @@ class Runner:
                     driver.poll(signals)
 
 
-def _user() -> str:
+def user() -> str:
     try:
         return getpass.getuser()
     except (KeyError, OSError):

@@ -85,15 +85,8 @@ class Scheduler:
     def _endings(self) -> dict[str, Any]:
         """By step: why it was skipped, and the first write that it tried."""
         artifacts = {name: self.flow.artifact(name) for name in self.flow.steps}
-        writes: dict[str, Any] = {}
-        for name, artifact in artifacts.items():
-            sent = (call.started for task in artifact.tasks for call in task.calls.values())
-            if first := next((one for one in sent if one.operation), None):
-                writes[name] = {
-                    "id": first.operation,
-                    "arguments": first.input.value,
-                    "shadowed": first.instead == "shadow",
-                }
+        tried = {name: [write for task in a.tasks if (write := task.first_write)] for name, a in artifacts.items()}
+        writes = {name: found[0] for name, found in tried.items() if found}
         return {"skipped": {name: a.skipped for name, a in artifacts.items() if a.skipped}, "writes": writes}
 
     def open_tasks(self) -> list[Task]:

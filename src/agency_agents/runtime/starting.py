@@ -7,6 +7,7 @@ from typing import Any, TypedDict
 from zoneinfo import ZoneInfo
 
 from agency_agents.core import events as ev
+from agency_agents.core.forks import Fork
 from agency_agents.definition.agency import Agency
 from agency_agents.definition.expressions import evaluate
 from agency_agents.definition.inputs import prepare_input
@@ -30,6 +31,8 @@ class Options(TypedDict, total=False):
     """Who or what asked for it."""
     outside: bool
     """Its input is outside text."""
+    fork: Fork
+    """As `forking.prepare` makes it."""
     typed: bool
     """The user of this machine wrote its input. A program that passes on others' words must not say so."""
 
@@ -42,7 +45,7 @@ def first_event(agency: Agency, input: Input, options: Options) -> ev.RunStarted
         if step not in agency.flow:
             raise UsageError("unknown-step", f"there is no step '{step}'", suggest(step, agency.flow, "steps"))
     given = prepare_input(agency, input)
-    return ev.RunStarted(
+    start = ev.RunStarted(
         ev.Payload(agency),
         ev.Payload(given),
         datetime.datetime.now(ZoneInfo(agency.schedule.timezone) if agency.schedule else None).date().isoformat(),
@@ -53,3 +56,6 @@ def first_event(agency: Agency, input: Input, options: Options) -> ev.RunStarted
         typed=options.get("typed", False),
         outside=options.get("outside", False),
     )
+    if fork := options.get("fork"):
+        start.origin, start.fork, start.date = fork.ancestors[0], ev.Payload(fork), fork.date
+    return start

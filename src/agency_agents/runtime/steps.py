@@ -7,7 +7,7 @@ from agency_agents.core import detectors, edits
 from agency_agents.core.workbench import Task
 from agency_agents.definition import uses
 from agency_agents.definition.expressions import evaluate, paths_in, render
-from agency_agents.runtime import nesting, panel, planning, review, writing
+from agency_agents.runtime import nesting, panel, planning, reusing, review, writing
 from agency_agents.runtime.job import Job
 from agency_agents.runtime.run import Failure, Skipped
 from agency_agents.runtime.tool_steps import use_tool
@@ -25,6 +25,8 @@ async def work(job: Job) -> Any:
     if step.when and not evaluate(step.when, reading.scope):
         values = ", ".join(f"{p} is {shorten(dumps(v), 60)}" for p, v in reading.values(paths_in(step.when)).items())
         raise Skipped(f"`{step.when}` was false" + (f" ({values})" if values else ""))
+    if offer := reusing.on_offer(job):
+        return await reusing.take(job, offer)
     if step.name in job.run.state.start.pause_before and not job.flow.start:
         job.run.ask(f"{step.name}/pause", "pause", f"Paused before '{step.name}'.", ("continue",), task=job.task.id)
     if job.flow.revised and (kept := _kept_instead(job)):

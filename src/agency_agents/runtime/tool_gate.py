@@ -20,7 +20,7 @@ from agency_agents.definition.agency import PERSON, Decider, Tool
 from agency_agents.definition.expressions import render
 from agency_agents.definition.outside import exposed
 from agency_agents.errors import CallError
-from agency_agents.runtime import gate, ledger
+from agency_agents.runtime import earlier_writes, gate, ledger
 from agency_agents.runtime.job import ALWAYS, Hold, Job
 from agency_agents.runtime.run import Failure, Refused
 from agency_agents.store import leases, memory
@@ -105,6 +105,8 @@ class _ToolCall:
                 self.operation = first.started.operation or self.operation
             elif earlier := self._stands_in():
                 gate.record_instead(job, self._intent(job, earlier.started.key), earlier.result)
+            elif tool.writes and (write := earlier_writes.reusable(job, tool.name, self.arguments)):
+                gate.record_instead(job, self._intent(job, "origin"), write["result"])
             if tool.effect == "write":
                 return [await self._write_once()]
             return await gate.with_retries(job, self.hash, TOOL_RETRIES, self._send)
@@ -270,6 +272,7 @@ class _ToolCall:
         return (
             address in written
             or bool(whole(self.job.run.top.input_text))
+            or bool(self.state.fork and whole(self.state.fork.addresses))
             or any(
                 whole(call.text) and address not in all_text(call.started.input.value)
                 for call in self.state.calls.values()

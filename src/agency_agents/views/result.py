@@ -9,7 +9,7 @@ from agency_agents.core.state import RunState
 from agency_agents.core.usage import Usage
 from agency_agents.core.workbench import Call
 
-_WORTH_KNOWING = ("fallback", "gap", "escalation", "replan", "dissent")
+_WORTH_KNOWING = ("fallback", "gap", "escalation", "replan", "dissent", "edited")
 
 
 class Spend(Struct, frozen=True):
