@@ -2,9 +2,9 @@
 
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
-from typing import Any
+from typing import Any, TypeVar
 
 from agency_agents.cli.common import safe, say
 from agency_agents.core import events as ev
@@ -13,7 +13,9 @@ from agency_agents.core.workbench import FINISHED, Task
 from agency_agents.values import shorten
 from agency_agents.views.result import Spend, spend
 
+T = TypeVar("T")
 _LIVE_ROWS = 18
+_WORTH_A_BAR = 1000
 _COLOURS = {"done": "green", "failed": "red", "blocked": "yellow", "skipped": "dim"}
 
 
@@ -56,6 +58,15 @@ def bar(total: int, what: str, done: int = 0) -> Iterator[Callable[[str], None]]
 
     with shown if live else nullcontext():
         yield advance
+
+
+def counting(items: Sequence[T], what: str) -> Iterator[T]:
+    """The items, with a bar where there are enough of them to wait for."""
+    with bar(len(items), what) if len(items) >= _WORTH_A_BAR else nullcontext(None) as advance:
+        for item in items:
+            yield item
+            if advance:
+                advance("")
 
 
 class Progress:

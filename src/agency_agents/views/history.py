@@ -25,7 +25,14 @@ def tree(state: RunState) -> list[Task]:
     return list(below(""))
 
 
-def cards(state: RunState) -> list[dict[str, Any]]:
+def tasks_named(state: RunState, name: str) -> list[Task]:
+    """One task, or all the tasks of a step."""
+    if found := [task for task in tree(state) if name in (task.id, task.card.step)]:
+        return found
+    raise UsageError("unknown-task", f"run {state.id} has no task '{name}'", suggest(name, state.tasks, "tasks"))
+
+
+def cards(state: RunState, name: str | None = None) -> list[dict[str, Any]]:
     return [
         {
             "id": task.id,
@@ -40,16 +47,17 @@ def cards(state: RunState) -> list[dict[str, Any]]:
             "output": task.output,
             "outside": task.outside,
             "usage": spend(task.usage),
+            "depth": len(state.lineage(task)) - 1,
+            "started": task.started,
+            "ended": task.ended,
         }
-        for task in tree(state)
+        for task in (tasks_named(state, name) if name else tree(state))
     ]
 
 
 def history(state: RunState, name: str) -> list[dict[str, Any]]:
     """The calls, decisions and answers of a task, or of all the tasks of a step, in order."""
-    ids = {task.id for task in state.tasks.values() if name in (task.id, task.card.step)}
-    if not ids:
-        raise UsageError("unknown-task", f"run {state.id} has no task '{name}'", suggest(name, state.tasks, "tasks"))
+    ids = {task.id for task in tasks_named(state, name)}
     calls = (*state.lost, *state.calls.values())
     entries = [_call(call) for call in calls if call.started.task in ids]
     entries += [
@@ -93,7 +101,7 @@ def _call(call: Call) -> dict[str, Any]:
 
 def in_words(entries: list[dict[str, Any]]) -> str:
     lines: list[str] = []
-    systems: set[str] = set()
+    shown: set[str] = set()
     for entry in entries:
         if "target" not in entry:
             said = entry.get("text") or f"{entry['by']} chose {entry['choice']} {as_text(entry['value'] or '')}"
@@ -104,21 +112,26 @@ def in_words(entries: list[dict[str, Any]]) -> str:
         instead = f", not called ({entry['instead']})" if entry["instead"] else ""
         lines.append(f"== {entry['key']}: {entry['target']}, {entry['seconds']:.1f}s{tokens}{instead}")
         if entry["frame"]:
-            lines += _exchange(entry, systems)
+            lines += _exchange(entry, shown)
         else:
             lines += [f"[arguments] {dumps(entry['input'])}", f"[result] {as_text(entry['result'])}"]
         lines += [f"[fault] {entry['fault']}"] if entry["fault"] else []
     return "\n".join(lines)
 
 
-def _exchange(entry: dict[str, Any], systems: set[str]) -> Iterator[str]:
+def _exchange(entry: dict[str, Any], shown: set[str]) -> Iterator[str]:
     frame, reply = entry["frame"], entry["result"] or {}
-    if frame["system"] not in systems:
-        systems.add(frame["system"])
+    if frame["system"] not in shown:
+        shown.add(frame["system"])
         yield f"[system] {frame['system']}"
     if tools := frame.get("tools"):
         yield f"[tools] {', '.join(tool['name'] for tool in tools)}"
+    if frame["schema"] and (schema := dumps(frame["schema"])) not in shown:
+        shown.add(schema)
+        yield f"[contract] {schema}"
     yield from (f"[{message['role']}] {message.get('text', '')}" for message in entry["input"])
     yield from (f"[calls] {call['name']}({call['arguments']})" for call in reply.get("calls", ()))
     if reply.get("text"):
         yield f"[reply] {reply['text']}"
+    if reply.get("refusal"):
+        yield f"[refusal] {reply['refusal']}"

@@ -1,0 +1,161 @@
+"""What an auditor asks of a run: who decided what and when, and the whole life of each write."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from datetime import UTC, datetime
+from typing import Any
+
+from msgspec import Struct
+
+from agency_agents.core.state import RunState
+from agency_agents.core.workbench import Call, Task
+from agency_agents.values import as_text, shorten
+from agency_agents.views.decisions import first_try
+
+
+class Decision(Struct, frozen=True):
+    """An approval, a review or any other answer, by a person, a role or a tool."""
+
+    time: str
+    task: str
+    key: str
+    kind: str
+    by: str
+    by_kind: str
+    choice: str
+    detail: Any
+    question: str = ""
+    asked: str = ""
+
+
+class Moment(Struct, frozen=True):
+    time: str
+    what: str
+
+
+class Operation(Struct, frozen=True):
+    id: str
+    task: str
+    tool: str
+    arguments: Any
+    status: str
+    """`done`, `undone`, `failed`, `unknown`, `shadowed`, `reused`, or `not made` where it was never sent."""
+    result: Any
+    life: list[Moment]
+
+
+def utc(at: float) -> str:
+    return datetime.fromtimestamp(at, UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
+
+
+def decisions(state: RunState, asked: dict[str, tuple[str, float]]) -> list[Decision]:
+    """`asked` has the key and the time of each question."""
+    found = []
+    for id, question in state.questions.items():
+        (key, at), answer = asked[id], state.answers.get(id)
+        said = (answer.by, "person", answer.choice, answer.value) if answer else ("", "person", "not answered", None)
+        when = utc(answer.at if answer else at)
+        found.append(Decision(when, question.task, key, question.kind, *said, question.text, utc(at)))
+    found += (_delegated(state, task) for task in state.tasks.values() if _decides(task))
+    return sorted(found, key=lambda decision: decision.time)
+
+
+def _decides(task: Task) -> bool:
+    return bool(task.card.parent) and not task.id.rpartition("/")[2].startswith(("reopen-", "coordinator"))
+
+
+def _delegated(state: RunState, task: Task) -> Decision:
+    card, fields = task.card, task.output if isinstance(task.output, dict) else {"decision": task.output}
+    choice = next((fields[key] for key in ("decision", "status", "verdict") if fields.get(key)), task.state)
+    kind = task.id.split("/")[-2].partition("-")[0]
+    by_kind = "role" if card.to in state.flow_of(task).agency.roles else "tool"
+    when, detail = utc(task.ended or card.at), task.output or task.reason
+    return Decision(when, card.parent, task.id, kind, card.to, by_kind, as_text(choice), detail, asked=utc(card.at))
+
+
+def operations(state: RunState, decided: list[Decision]) -> list[Operation]:
+    """Each write that was made or proposed. All that concerns one lies under its key."""
+    calls: defaultdict[str, list[Call]] = defaultdict(list)
+    writes: defaultdict[str, list[Call]] = defaultdict(list)
+    for call in sorted((*state.lost, *state.calls.values()), key=lambda call: call.started.at):
+        if call.started.kind != "model":
+            calls[call.started.task].append(call)
+        if call.started.operation:
+            writes[_place(call.started.key)].append(call)
+    about: defaultdict[str, list[Decision]] = defaultdict(list)
+    for decision in decided:
+        about[_subject(decision.key)].append(decision)
+    found = [_made(state, tries, calls[tries[0].started.task], about) for tries in writes.values()]
+    sent = {_place(call.started.key) for made in calls.values() for call in made}
+    found += (
+        _proposed(state, key, said)
+        for key, said in about.items()
+        if key not in sent and any(decision.kind == "approval" for decision in said)
+    )
+    return sorted(found, key=lambda operation: operation.life[0].time)
+
+
+def _place(key: str) -> str:
+    """Every try at one tool shares it; a fallback is a write of its own."""
+    head, _, last = key.rpartition("/")
+    return head if last.startswith("try-") else key
+
+
+def _subject(key: str) -> str:
+    """The key of the call that a decision is about."""
+    before, approval, _ = key.rpartition("/approval/")
+    return before if approval else _place(key.rpartition("/")[0])
+
+
+def _made(state: RunState, tries: list[Call], others: list[Call], about: dict[str, list[Decision]]) -> Operation:
+    first, last = tries[0].started, tries[-1]
+    verify = first_try(first.key).removesuffix("/call") + "/verify"
+    checks = [call for call in others if call.started.key.startswith(verify + "/")]
+    places = dict.fromkeys([_place(first.key), *(_place(call.started.key) for call in checks), verify])
+    said = [decision for place in places for decision in about.get(place, ())]
+    life = [moment for decision in said for moment in _decided(decision)]
+    life += (moment for call in tries for moment in _sent(call, "the write"))
+    for call in checks:
+        life += _sent(call, "the undoing" if call.started.key.startswith(f"{verify}/undo") else "a verification")
+    undone = any(c.started.key.startswith(f"{verify}/undo") and not c.fault for c in checks)
+    status = "undone" if undone or any(decision.choice == "undone" for decision in said) else _status(tries)
+    life.sort(key=lambda moment: moment.time)
+    if (task := state.tasks[first.task]).ended:
+        life.append(Moment(utc(task.ended), f"its task ended as {task.state}: {task.reason}".rstrip(": ")))
+    return Operation(first.operation, first.task, first.target, first.input.value, status, last.result, life)
+
+
+def _status(tries: list[Call]) -> str:
+    started, fault = tries[-1].started, tries[-1].fault
+    if not fault or fault.code == "bad-result":
+        return {"": "done", "answer": "done", "shadow": "shadowed"}.get(started.instead, "reused")
+    doubted = tries if started.kind == "idempotent" else tries[-1:]  # nobody said that an earlier try had no effect
+    return "unknown" if any(call.fault and call.fault.unknown for call in doubted) else "failed"
+
+
+def _proposed(state: RunState, key: str, said: list[Decision]) -> Operation:
+    life = [moment for decision in said for moment in _decided(decision)]
+    task, chosen = state.tasks[said[0].task], state.decisions.get(f"{key}/choice")
+    tool = chosen.data["choice"] if chosen else state.step_of(task).tool or ""
+    texts = {decision.question for decision in said}
+    arguments = next((q.proposal for q in state.questions.values() if q.text in texts and q.task == task.id), None)
+    return Operation("", task.id, tool, arguments, "not made", None, life)
+
+
+def _decided(decision: Decision) -> Iterator[Moment]:
+    yield Moment(decision.asked, f"a {decision.by_kind} was asked ({decision.kind})")
+    if decision.by:
+        detail = f": {as_text(decision.detail)}" if decision.detail else ""
+        yield Moment(decision.time, f"{decision.by} ({decision.by_kind}) chose {decision.choice}{detail}")
+
+
+def _sent(call: Call, what: str) -> Iterator[Moment]:
+    started = call.started
+    how = f"was not sent ({started.instead})" if started.instead else "was sent"
+    yield Moment(utc(started.at), f"{what} {how}: {started.target}({shorten(as_text(started.input.value), 500)})")
+    if call.ended is None:
+        yield Moment(utc(started.at), "no outcome was recorded")
+    elif fault := call.ended.fault:
+        yield Moment(utc(call.ended.at), f"{'its outcome is unknown' if fault.unknown else 'it failed'}: {fault.cause}")
+    else:
+        yield Moment(utc(call.ended.at), f"it returned {shorten(as_text(call.result), 500)}")
