@@ -1,0 +1,1 @@
+"""`agency serve`: one Service, and the parts that `app.py` attaches to it."""

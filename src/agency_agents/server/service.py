@@ -1,0 +1,236 @@
+"""The Service: the Runner and the served agencies, with what every part of the server does to them."""
+
+import asyncio
+import os
+import traceback
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from aiohttp import web
+from aiohttp.typedefs import Handler
+
+from agency_agents.core import events as ev
+from agency_agents.core.state import RunState
+from agency_agents.definition.agency import Agency
+from agency_agents.definition.inputs import first_field, prepare_input
+from agency_agents.errors import AgencyError, StoreError, UsageError, suggest
+from agency_agents.runtime.journal import CommitListener
+from agency_agents.runtime.ledger import changed_budget
+from agency_agents.runtime.runner import Runner
+from agency_agents.server.served import Served, confined, fields_of
+from agency_agents.store import journals
+from agency_agents.values import digest
+
+MAX_BODY_BYTES = 10_000_000
+ANY, PUBLIC = "any", "public"
+"""In place of a scope: any valid token, and none at all."""
+_POLL_SECONDS = 0.1
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    host: str = "127.0.0.1"
+    port: int = 8750
+    url: str = ""
+    """Where people reach the server, if not at its host and port."""
+    allowed_hosts: tuple[str, ...] = ()
+    token: str = field(default="", repr=False)
+    twin: bool = False
+    shadow: bool = False
+    input: Mapping[str, Any] = field(default_factory=dict)
+    """For every run of an agency that has such a field."""
+    queue: int = 2000
+    """Runs under way in this process."""
+    drain_seconds: float = 20
+
+
+class Busy(AgencyError):
+    """The same request may be accepted later."""
+
+
+class Started(NamedTuple):
+    run: str
+    new: bool
+
+
+class Service:
+    def __init__(self, runner: Runner, settings: Settings, say: Callable[[str], None]) -> None:
+        self.runner, self.store, self.settings, self.say = runner, runner.store, settings, say
+        self.agencies: dict[str, Served] = {}
+        self.app = web.Application(client_max_size=MAX_BODY_BYTES)
+        self.scopes: dict[Handler, str] = {}
+        self.credentials: list[Callable[[web.Request], str | None]] = []
+        """Each looks for a token in a request."""
+        self.address = ""
+        """Where it listens."""
+        self.url = settings.url.rstrip("/")
+        """For links. It is known by the time that background work begins."""
+        self.work: list[Callable[[], Awaitable[None]]] = []
+        """Each begins once the server listens, and is cancelled after the drain."""
+        self.draining = self.closed = False
+        self._starting = 0
+        self._naming: dict[str, asyncio.Event] = {}
+
+    # Adding to the server
+
+    async def add(self, source: str) -> None:
+        agency = await self._load(source)
+        if other := self.agencies.get(agency.name):
+            cause = f"{other.agency.folder} and {agency.folder} are both named '{agency.name}'"
+            raise UsageError("name-taken", cause, "give one another `name` in its agency.yaml")
+        self.agencies[agency.name] = Served(agency, self._load, self.say)
+
+    async def _load(self, source: str) -> Agency:
+        agency = await self.runner.load(source, twin=self.settings.twin)
+        if schedule := agency.schedule:
+            try:
+                prepare_input(agency, self.scheduled_input(agency))
+            except UsageError as error:
+                cause = f"{schedule.at.of('input')}: the schedule of '{agency.name}' cannot start a run: {error.cause}"
+                raise UsageError(error.code, cause, "set it in the schedule's `input`, or with --input") from None
+        return agency
+
+    def route(self, method: str, path: str, handler: Handler, scope: str) -> None:
+        """The handler finds who is calling in `request[access.CALLER]`."""
+        self.scopes[handler] = scope
+        self.app.router.add_route(method, path, handler)
+
+    def subscribe(self, listener: CommitListener) -> None:
+        """To the events that this process commits. The listener must be quick."""
+
+        def guarded(state: RunState, events: list[ev.AnyEvent]) -> None:
+            try:
+                listener(state, events)
+            except Exception as error:  # it must not end the runs that shared the commit
+                self.say(explained(error))
+
+        self.runner.on_commit.append(guarded)
+
+    def every(self, seconds: float, work: Callable[[], Awaitable[object]]) -> None:
+        """Until the drain begins. An error is reported once, and the work goes on."""
+
+        async def again() -> None:
+            said = ""
+            while not self.draining:
+                try:
+                    await work()
+                    said = ""
+                except Exception as error:
+                    if said != (said := explained(error)):
+                        self.say(said)
+                await asyncio.sleep(seconds)
+
+        self.work.append(again)
+
+    # Runs
+
+    async def agency(self, name: str) -> Agency:
+        """As its files are now, or as they were when last valid."""
+        if name not in self.agencies:
+            fix = suggest(name, self.agencies, "agencies served")
+            raise UsageError("unknown-agency", f"no agency '{name}' is served here", fix)
+        return await self.agencies[name].current()
+
+    def name_for(self, kind: str, agency: Agency, *identity: Any) -> str:
+        """A run's unique name. A rehearsal on twins or in shadow never uses up a real run's."""
+        return f"{kind}-{digest([agency.name, self.settings.twin, self.settings.shadow, *identity], 32)}"
+
+    def outside_input(self, agency: Agency, given: str | Mapping[str, Any] | None) -> dict[str, Any]:
+        """From a caller over HTTP, who may name only folders under their `root`."""
+        named = {first_field(agency): given} if isinstance(given, str) else given or {}
+        return self._shared_input(agency) | confined(agency, named)
+
+    def scheduled_input(self, agency: Agency) -> dict[str, Any]:
+        """Its folders are looked for from the agency's."""
+        assert agency.schedule
+        fields = fields_of(agency)
+        return {
+            name: os.path.join(agency.folder, os.path.expanduser(value))  # noqa: PTH111, PTH118
+            if isinstance(value, str) and fields[name].get("format") == "folder"
+            else value
+            for name, value in agency.schedule.input.items()
+        } | self._shared_input(agency)
+
+    def _shared_input(self, agency: Agency) -> dict[str, Any]:
+        return {name: value for name, value in self.settings.input.items() if name in fields_of(agency)}
+
+    @property
+    def under_way(self) -> int:
+        return len(self.runner.background) + self._starting
+
+    @property
+    def has_room(self) -> bool:
+        return not self.draining and self.under_way < self.settings.queue
+
+    def _need_room(self) -> None:
+        if self.draining:
+            raise Busy("draining", "the server is shutting down", "send it again shortly")
+        if not self.has_room:
+            cause = f"{self.settings.queue:,} runs are under way, which is the limit"
+            raise Busy("full", cause, "send it again shortly, or raise --queue")
+
+    async def start(
+        self, agency: Agency, input: Mapping[str, Any], *, by: str, name: str | None = None, outside: bool = False
+    ) -> Started:
+        """Returns once the run is on disk. Pass what a caller gave through `outside_input` first."""
+        while name in self._naming:
+            await self._naming[str(name)].wait()
+        if name and (earlier := self.store.run_named(name)):
+            return Started(earlier, False)
+        self._need_room()
+        self._starting += 1
+        if name:
+            self._naming[name] = asyncio.Event()
+        try:
+            twin, shadow = self.settings.twin, self.settings.shadow
+            run = await self.runner.start(agency, input, twin=twin, shadow=shadow, by=by, name=name, outside=outside)
+            return Started(run, True)
+        finally:
+            self._starting -= 1
+            if name:
+                self._naming.pop(name).set()
+
+    def answer(self, question: str, choice: str, value: Any = None, *, by: str) -> str:
+        """The answer is on disk when this returns the run's id. The first one wins."""
+        self._may_continue(self.store.question(question).run)
+        run = self.runner.send_answer(question, choice, value, by=by)
+        if not self.draining:  # else the next server finds the answer
+            self.runner.wake(run, even_if_stopped=True)
+        return run
+
+    def resume(self, run: str, budget: Mapping[str, Any] | None = None) -> None:
+        state = self._may_continue(run)
+        if state.status in ("succeeded", "failed"):
+            raise UsageError("ended", f"run {run} has {state.status}", "start another")
+        if budget:
+            changed_budget(state.agency, state.budget, budget)  # to refuse a wrong one here, and not in the log
+        self._need_room()
+        if not self.runner.wake(run, budget=budget, even_if_stopped=True):
+            raise StoreError("owned", f"run {run} is already under way", "wait for it, or stop it")
+
+    def fits_mode(self, twin: bool, shadow: bool) -> bool:
+        """A server on twins or in shadow must not carry on a run that does more than that."""
+        return (twin or not self.settings.twin) and (twin or shadow or not self.settings.shadow)
+
+    def _may_continue(self, run: str) -> RunState:
+        state = self.store.state(run)
+        if not self.fits_mode(state.start.twin is not None, state.start.shadow):
+            cause = f"this server has {'--twin' if self.settings.twin else '--shadow'}, and run {run} does not"
+            raise UsageError("other-mode", cause, "use the command line, or a server without that option")
+        return state
+
+    async def follow(self, run: str) -> AsyncIterator[list[ev.AnyEvent]]:
+        """A run's events from the first, whoever owns it, until it ends. An empty list means nothing new."""
+        seq, ended = 0, False
+        while not (ended or self.closed):
+            entries = journals.events_after(self.store.db, run, seq, defer=True)
+            events = [event for _, listed in entries for event in listed]
+            seq = entries[-1][0] if entries else seq
+            ended = any(isinstance(e, ev.RunMoved) and e.status in ("succeeded", "failed") for e in events)
+            yield events
+            await asyncio.sleep(0 if ended else _POLL_SECONDS)
+
+
+def explained(error: Exception) -> str:
+    return f"error: {error}" if isinstance(error, AgencyError) else "".join(traceback.format_exception(error))

@@ -1,0 +1,62 @@
+"""Taking up the runs that nobody is working on: after a crash, a drain, or a question's deadline."""
+
+import asyncio
+import time
+from contextlib import suppress
+from functools import partial
+
+from agency_agents.core import events as ev
+from agency_agents.errors import AgencyError
+from agency_agents.runtime.program import Program
+from agency_agents.server.service import Service
+from agency_agents.store import listing
+
+_POLL_SECONDS = 0.5
+_LONGEST_PAUSE_SECONDS = 600
+
+
+def attach(service: Service) -> None:
+    service.every(_POLL_SECONDS, _Upkeep(service).sweep)
+    if not service.settings.twin:
+        service.work.append(partial(_prepare_models, service))
+
+
+async def _prepare_models(service: Service) -> None:
+    """So that the first webhook does not wait for a download."""
+    world = service.runner.world
+    for served in service.agencies.values():
+        for chain in Program(served.agency).chains:
+            with suppress(AgencyError):  # the first run reports it
+                await world.ready(world.model(chain[0]))
+
+
+class _Upkeep:
+    def __init__(self, service: Service) -> None:
+        self._service = service
+        self._pauses: dict[str, tuple[float, float]] = {}
+        """By run: when it may next be tried, and the pause before that. One that cannot go on must not spin."""
+
+    async def sweep(self) -> None:
+        service, now = self._service, time.time()
+        self._pauses = {run: pause for run, pause in self._pauses.items() if pause[0] + _LONGEST_PAUSE_SECONDS > now}
+        due = [run for run, agency in listing.orphans(service.store.db) if agency in service.agencies]
+        due += (question.run for question in listing.overdue(service.store.db, now))
+        for run in dict.fromkeys(due):
+            if not service.has_room:
+                return
+            not_before, pause = self._pauses.get(run, (0, _POLL_SECONDS / 2))
+            if now >= not_before and not service.store.is_owned(run):
+                self._pauses[run] = (now + pause, min(pause * 2, _LONGEST_PAUSE_SECONDS))
+                self._take_up(run)
+                await asyncio.sleep(0)  # requests are served in between
+
+    def _take_up(self, run: str) -> None:
+        service = self._service
+        try:
+            start = service.store.events(run, defer=True)[0]
+            assert isinstance(start, ev.RunStarted)
+            is_served = start.agency.value["name"] in service.agencies
+            if is_served and service.fits_mode(start.twin is not None, start.shadow):
+                service.runner.wake(run)
+        except AgencyError as error:  # one damaged run must not hold up the others
+            service.say(f"run {run} cannot be taken up: {error}")
