@@ -1,17 +1,40 @@
-"""An agency's tools.py: its functions, and the `@tool` mark on those that are tools."""
+"""An agency's Python: its tools.py or the program that built it, and the `@tool` mark."""
 
 import hashlib
 import sys
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 from types import ModuleType
 from typing import Any, TypeVar, overload
 
+from agency_agents.definition.agency import Agency
+from agency_agents.definition.yaml_tree import Node
 from agency_agents.errors import DefinitionError, Problem
 
 F = TypeVar("F", bound=Callable[..., Any])
 FILE = "tools.py"
+
+
+@dataclass(frozen=True)
+class Code:
+    """The functions and pydantic models that a program hands over in place of a tools.py."""
+
+    names: Mapping[str, Any]
+    digest: str | None
+
+
+@dataclass(frozen=True)
+class Blueprint:
+    """What a folder would hold, for an agency that is built in Python."""
+
+    folder: Path
+    root: Node
+    roles: dict[str, Path | tuple[Node, str]]
+    """A file, or front matter and instructions."""
+    code: Code
+    agencies: "dict[str, Blueprint]" = field(default_factory=dict)
 
 
 @overload
@@ -19,7 +42,7 @@ def tool(function: F, /) -> F: ...
 @overload
 def tool(**settings: Any) -> Callable[[F], F]: ...
 def tool(function: Any = None, /, **settings: Any) -> Any:
-    """Mark a function in tools.py as a tool. Settings are a tool's keys, such as `effect`."""
+    """Mark a function as a tool. Settings are a tool's keys, such as `effect`."""
 
     def mark(marked: Any) -> Any:
         marked.tool_settings = settings
@@ -28,17 +51,29 @@ def tool(function: Any = None, /, **settings: Any) -> Any:
     return mark(function) if function else mark
 
 
+def functions_of(agency: Agency, given: Code | None) -> Mapping[str, Any]:
+    if agency.script:
+        return given.names if given else {}
+    try:
+        return load_code(Path(agency.folder))
+    except DefinitionError:  # a server goes on with the version that it has, while the file is broken
+        return load_code(Path(agency.folder), agency.code)
+
+
 def code_digest(folder: Path) -> str | None:
     path = folder / FILE
     return hashlib.sha256(path.read_bytes()).hexdigest()[:16] if path.is_file() else None
 
 
-def load_code(folder: Path) -> dict[str, Any]:
-    """The public names of tools.py. It runs once for each version of the file."""
+def load_code(folder: Path, loaded: str | None = None) -> dict[str, Any]:
+    """The public names of tools.py. It runs once for each version of the file.
+
+    `loaded` is a version to use in its place, if this process has run that one.
+    """
     if (version := code_digest(folder)) is None:
         return {}
     path = folder / FILE
-    name = "agency_tools_" + hashlib.sha256(f"{path}{version}".encode(errors="replace")).hexdigest()[:12]
+    name = _module(path, loaded) if _module(path, loaded) in sys.modules else _module(path, version)
     if name not in sys.modules:
         sys.modules[name] = module = ModuleType(name)
         module.__file__ = str(path)
@@ -53,6 +88,10 @@ def load_code(folder: Path) -> dict[str, Any]:
         finally:
             sys.path.remove(str(folder))
     return {key: value for key, value in vars(sys.modules[name]).items() if key[0] != "_"}
+
+
+def _module(path: Path, version: str | None) -> str:
+    return "agency_tools_" + hashlib.sha256(f"{path}{version}".encode(errors="replace")).hexdigest()[:12]
 
 
 def _line(error: BaseException, path: Path) -> int:

@@ -97,7 +97,7 @@ def prepare_input(agency: Agency, given: str | Mapping[str, Any] | None, base: s
 
 
 def _plain(values: dict[str, Any]) -> dict[str, Any]:
-    if _is_deeper(values, MAX_DEPTH):
+    if is_deeper(values, MAX_DEPTH):
         raise UsageError("too-deep", f"the input is nested over {MAX_DEPTH} deep", "flatten it")
     try:
         size = len(msgspec.json.encode(values))
@@ -110,11 +110,11 @@ def _plain(values: dict[str, Any]) -> dict[str, Any]:
     return copy
 
 
-def _is_deeper(value: Any, depth: int) -> bool:
+def is_deeper(value: Any, depth: int) -> bool:
     if not isinstance(value, dict | list | tuple):
         return False
     parts = value.values() if isinstance(value, dict) else value
-    return depth == 0 or any(_is_deeper(part, depth - 1) for part in parts)
+    return depth == 0 or any(is_deeper(part, depth - 1) for part in parts)
 
 
 def _folder(name: str, path: Path) -> str:
