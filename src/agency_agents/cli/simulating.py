@@ -1,6 +1,9 @@
 """`agency simulate`: load and faults on twins."""
 
+import os
 import shlex
+from collections.abc import Callable
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -13,6 +16,7 @@ if TYPE_CHECKING:
 
 _BACKOFF_SECONDS = 0.002
 """There is no service to spare, so retries hardly wait."""
+_RUNS_WORTH_A_PROCESS = 250
 
 
 @click.command()
@@ -31,6 +35,7 @@ _BACKOFF_SECONDS = 0.002
 )  # fmt: skip
 @click.option("--seed", default=0, help="The first run's seed. The next has one more.")
 @click.option("--concurrency", default=1000, type=click.IntRange(1), show_default=True, help="Runs at once.")
+@click.option("--processes", type=click.IntRange(1), help="How many share the runs.  [default: one for each core]")
 @running.budget_option
 @click.option("--approve", is_flag=True, help="Say yes wherever a person approves or reviews.")
 @click.option("--keep", is_flag=True, help="Keep the runs in the store, for `agency show`.")
@@ -45,30 +50,69 @@ def simulate(agency: str, runs: int, seed: int, as_json: bool, **given: Any) -> 
     """
     import tempfile
 
-    from agency_agents.cli.following import looking, using_runner
+    from msgspec import to_builtins
+
+    from agency_agents.cli.following import looking
     from agency_agents.cli.progress import bar
-    from agency_agents.runtime import simulation
     from agency_agents.runtime.twins import Faults
 
     faults = Faults(given["faults"], _kinds(given["fault_kinds"]))
     loaded = looking(lambda runner: runner.load(agency, twin=True))
     input = running.input_of(loaded, given["text"], given["inputs"])
-    seeds, budget = range(seed, seed + runs), running.budget_of(given["budgets"])
-    with tempfile.TemporaryDirectory() as scratch, bar(runs, "runs") as advance:
-        report = using_runner(
-            lambda runner: simulation.simulate(
-                runner, loaded, seeds, input, given["concurrency"], given["approve"], budget,
-                lambda: advance(""),
-            ),
-            store=None if given["keep"] else scratch,
-            faults=faults,
-            backoff_seconds=_BACKOFF_SECONDS,
-        )  # fmt: skip
+    processes = given["processes"] or min(os.cpu_count() or 1, runs // _RUNS_WORTH_A_PROCESS) or 1
+    processes = min(processes, runs, given["concurrency"])
+    terms = (input, given["concurrency"] // processes, given["approve"], running.budget_of(given["budgets"]))
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch, bar(runs, "runs") as advance:
+        stores = [None if given["keep"] else f"{scratch}/{n}" for n in range(processes)]
+        seeds = range(seed, seed + runs)
+        shares = [(store, faults, loaded, seeds[n::processes], *terms) for n, store in enumerate(stores)]
+        report = _side_by_side(shares, advance)
     if as_json:
-        out_json(report)
+        out_json({key: value for key, value in to_builtins(report).items() if key != "latencies"})
     else:
         out(_in_words(report, _again(agency, given)))
     click.get_current_context().exit(int(bool(report.broken)))
+
+
+def _side_by_side(shares: list[tuple[Any, ...]], advance: Callable[[str], None]) -> "Report":
+    """This process takes the first share, and its progress stands for that of all."""
+    import multiprocessing
+
+    from agency_agents.errors import AgencyError
+
+    def on_run() -> None:
+        for _ in zip(shares, uncounted, strict=False):
+            advance("")
+
+    uncounted, pipes = (seed for share in shares for seed in share[3]), []
+    for share in shares[1:]:
+        ours, theirs = multiprocessing.Pipe(duplex=False)
+        multiprocessing.get_context("spawn").Process(target=_send, args=(theirs, share), daemon=True).start()
+        theirs.close()
+        pipes.append(ours)
+    report = _simulated(*shares[0], on_run)
+    for pipe in pipes:
+        try:
+            report.add(pipe.recv())
+        except EOFError:
+            raise AgencyError("lost-process", "a process ended before its runs did", "try --processes 1") from None
+    return report
+
+
+def _send(pipe: Any, share: tuple[Any, ...]) -> None:
+    import gc
+
+    gc.set_threshold(100_000)  # as in every command
+    with suppress(KeyboardInterrupt, BrokenPipeError):
+        pipe.send(_simulated(*share))
+
+
+def _simulated(store: str | None, faults: Any, *terms: Any) -> "Report":
+    from agency_agents.cli.following import using_runner
+    from agency_agents.runtime import simulation
+
+    options = {"store": store, "faults": faults, "backoff_seconds": _BACKOFF_SECONDS}
+    return using_runner(lambda runner: simulation.simulate(runner, *terms), **options)
 
 
 def _kinds(written: str | None) -> Any:

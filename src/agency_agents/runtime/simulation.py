@@ -40,6 +40,8 @@ class Report:
     cpu_seconds: float = 0
     runs_per_second: float = 0
     latency_seconds: dict[str, float] = field(default_factory=dict)
+    latencies: list[float] = field(default_factory=list)
+    """Each run's, in seconds."""
 
     def count(self, seed: int, result: Result) -> None:
         self.outcomes[result.status] += 1
@@ -56,6 +58,23 @@ class Report:
         self.broken_runs += bool(faults)
         self.broken += [{"seed": seed, "invariant": f} for f in faults][: _LISTED - len(self.broken)]
 
+    def add(self, other: "Report") -> None:
+        """Runs that another process made meanwhile."""
+        self.outcomes += other.outcomes
+        for why, theirs in other.reasons.items():
+            ours = self.reasons.get(why, theirs | {"runs": 0})
+            self.reasons[why] = min(ours, theirs, key=lambda one: one["seed"]) | {"runs": ours["runs"] + theirs["runs"]}
+        self.broken = (self.broken + other.broken)[:_LISTED]
+        for name in ("runs", "broken_runs", "calls", "cpu_seconds", "latencies"):
+            setattr(self, name, getattr(self, name) + getattr(other, name))
+        self.timed(max(self.seconds, other.seconds))
+
+    def timed(self, seconds: float) -> None:
+        self.seconds, self.runs_per_second = seconds, self.runs / seconds
+        if ordered := sorted(self.latencies):
+            last = len(ordered) - 1
+            self.latency_seconds = {name: ordered[round(share * last)] for name, share in _PERCENTILES.items()}
+
 
 async def simulate(
     runner: Runner,
@@ -69,7 +88,7 @@ async def simulate(
 ) -> Report:
     """One run for each seed. With `approve`, a person's approvals and reviews say yes at once."""
     agency, report = _unhurried(agency), Report(len(seeds))
-    finished: list[tuple[float, int, str]] = []
+    finished: list[tuple[int, str]] = []
 
     async def one(seed: int) -> None:
         began, input = time.perf_counter(), _invented(agency, given, Random(seed))
@@ -83,20 +102,17 @@ async def simulate(
             report.outcomes["crashed"] += 1
             report.breaks(seed, [f"ended: the runtime raised {error!r}"])
         else:
-            finished.append((time.perf_counter() - began, seed, result.run))
+            finished.append((seed, result.run))
+            report.latencies.append(time.perf_counter() - began)
             report.count(seed, result)
         on_run()
 
     began, cpu = time.perf_counter(), time.process_time()
     await for_each(seeds, min(at_once, len(seeds)), one)
-    report.seconds, report.cpu_seconds = time.perf_counter() - began, time.process_time() - cpu
-    report.runs_per_second = len(seeds) / report.seconds
-    finished.sort()
-    if finished:
-        last = len(finished) - 1
-        report.latency_seconds = {name: finished[round(share * last)][0] for name, share in _PERCENTILES.items()}
+    report.cpu_seconds = time.process_time() - cpu
+    report.timed(time.perf_counter() - began)
     outputs = Program(agency).outputs
-    for _, seed, run in finished:
+    for seed, run in sorted(finished):
         report.breaks(seed, invariants.broken(run, runner.store.events(run, defer=True), outputs))
     return report
 
@@ -113,7 +129,9 @@ def _unhurried(agency: Agency) -> Agency:
 def _invented(agency: Agency, given: Mapping[str, Any], random: Random) -> dict[str, Any]:
     fields, words = properties_of(inline(agency.input)), words_in(agency.description)
     return {
-        name: agency.folder if schema.get("format") == "folder" else sample(schema, random, words)
+        name: agency.folder
+        if schema.get("format") == "folder"
+        else sample({"enum": schema["examples"]} if schema.get("examples") else schema, random, words)
         for name, schema in fields.items()
         if name in agency.input.get("required", ()) and "default" not in schema
     } | dict(given)
