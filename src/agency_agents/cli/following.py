@@ -1,13 +1,12 @@
 """Following a run from a terminal or a pipe: progress, questions in place, then the result."""
 
-import asyncio
 import os
 import sys
 import tempfile
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 from msgspec.structs import asdict
@@ -17,8 +16,6 @@ from agency_agents.cli.common import out, out_json, say, writing_to
 from agency_agents.cli.progress import Progress, spent
 from agency_agents.core.state import RunState
 from agency_agents.errors import UsageError
-from agency_agents.runtime.loading import ModelChoice
-from agency_agents.runtime.runner import Runner
 from agency_agents.store.store import Store
 from agency_agents.values import pretty
 from agency_agents.views.document import citations, deliverable, document
@@ -26,8 +23,11 @@ from agency_agents.views.page import page
 from agency_agents.views.result import Result, mode_of
 from agency_agents.views.self_check import self_check, summed_up
 
+if TYPE_CHECKING:  # `agency show` uses this module, and must not wait for the runtime to load
+    from agency_agents.runtime.loading import ModelChoice
+    from agency_agents.runtime.runner import Runner
+
 T = TypeVar("T")
-rendered = document
 EXIT_CODES = {"succeeded": 0, "waiting": 3}
 
 
@@ -46,8 +46,12 @@ def _stdout_to_stderr() -> Iterator[None]:
 
 
 @contextmanager
-def _opened(**options: Any) -> Iterator[tuple[Runner, Callable[[Any], Any]]]:
+def _opened(**options: Any) -> Iterator[tuple["Runner", Callable[[Any], Any]]]:
     """A Runner, and a way to wait for it. Between waits, Ctrl-C interrupts a prompt as usual."""
+    import asyncio
+
+    from agency_agents.runtime.runner import Runner
+
     with _stdout_to_stderr(), asyncio.Runner() as loop:
         runner = Runner(say=say, **options)
         try:
@@ -56,20 +60,20 @@ def _opened(**options: Any) -> Iterator[tuple[Runner, Callable[[Any], Any]]]:
             loop.run(runner.__aexit__())
 
 
-def using_runner(work: Callable[[Runner], Awaitable[T]], **options: Any) -> T:
+def using_runner(work: Callable[["Runner"], Awaitable[T]], **options: Any) -> T:
     with _opened(**options) as (runner, wait):
         done: T = wait(work(runner))
         return done
 
 
-def looking(work: Callable[[Runner], Awaitable[T]], **options: Any) -> T:
+def looking(work: Callable[["Runner"], Awaitable[T]], **options: Any) -> T:
     """As `using_runner`, but it leaves no store behind where there was none."""
     with tempfile.TemporaryDirectory() as scratch:
         return using_runner(work, store=None if Store.exists() else scratch, **options)
 
 
 def follow(
-    start: Callable[[Runner], Awaitable[Result]], as_json: bool, out_dir: Path | None, model: ModelChoice = None
+    start: Callable[["Runner"], Awaitable[Result]], as_json: bool, out_dir: Path | None, model: "ModelChoice" = None
 ) -> None:
     """Prints the result, and exits with its code."""
     progress = Progress()
@@ -99,7 +103,7 @@ def follow(
     click.get_current_context().exit(EXIT_CODES.get(result.status, 1))
 
 
-async def _answer(runner: Runner, result: Result, choice: str, value: Any) -> Result:
+async def _answer(runner: "Runner", result: Result, choice: str, value: Any) -> Result:
     try:
         return await runner.answer(result.questions[0].id, choice, value)
     except UsageError as error:  # someone else, or its deadline, came first

@@ -1,5 +1,6 @@
 """What agencies remember across runs: versions of keys, and long-term entries."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import msgspec
@@ -62,6 +63,23 @@ def versions(db: Database, agency: str, key: str, limit: int = 1) -> list[Versio
 def entries(db: Database, agency: str) -> list[Entry]:
     rows = db.query("SELECT entry FROM long_term WHERE agency = ? ORDER BY at, id", agency)
     return [msgspec.json.decode(data, type=Entry) for (data,) in rows]
+
+
+def keys(db: Database, agency: str) -> list[str]:
+    return [key for (key,) in db.query("SELECT DISTINCT key FROM memory WHERE agency = ? ORDER BY key", agency)]
+
+
+def agencies(db: Database) -> list[str]:
+    """Those that remember anything."""
+    return sorted(name for (name,) in db.query("SELECT agency FROM memory UNION SELECT agency FROM long_term"))
+
+
+def forget(db: Database, agency: str, names: Iterable[str]) -> None:
+    """Entries by id, and every version of keys."""
+    with db.transaction():
+        for name in names:
+            db.change("DELETE FROM memory WHERE agency = ? AND key = ?", agency, name)
+            db.change("DELETE FROM long_term WHERE agency = ? AND id = ?", agency, name)
 
 
 def save(db: Database, run: str, event: ev.Remembered) -> None:

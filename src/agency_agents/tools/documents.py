@@ -1,5 +1,6 @@
 """The documents of a knowledge folder, as titled passages."""
 
+import os
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -8,12 +9,37 @@ from agency_agents.core.sources import Source
 from agency_agents.errors import CallError
 from agency_agents.tools import formats
 from agency_agents.tools.base import need
+from agency_agents.tools.index import Passage
 
 _LIBRARIES = {".pdf": ("pypdfium2",), ".docx": ("docx",), ".html": ("bs4", "lxml"), ".htm": ("bs4", "lxml")}
 SUFFIXES = (".md", ".markdown", ".txt", ".csv", ".tsv", *_LIBRARIES)
 _FRONT_MATTER = re.compile(r"\A--- *\n.*?\n--- *\n", re.DOTALL)
+_DATE = re.compile(r"""^date: *["']?(\d{4}-\d\d-\d\d)""", re.MULTILINE)
 _HEADING = re.compile(r"^#{1,6}[ \t]+(.*)$", re.MULTILINE)
 _CODE = re.compile(r"^(```|~~~)[^`\n]*\n.*?(?:^\1|\Z)", re.MULTILINE | re.DOTALL)
+
+
+def within(folder: Path) -> dict[str, tuple[str, str]]:
+    """By each document's name: its path, and a stamp that changes when it does."""
+    found, pending = {}, [("", str(folder))]
+    for prefix, directory in pending:
+        with os.scandir(directory) as entries:
+            for entry in entries:
+                # Under a locale that is not UTF-8, a Chinese name arrives undecoded.
+                name = prefix + os.fsencode(entry.name).decode(errors="replace")
+                if entry.name.startswith((".", "~$")) or (entry.is_symlink() and _leaves(entry.path, folder)):
+                    continue
+                if entry.is_dir(follow_symlinks=False):
+                    pending.append((f"{name}/", entry.path))
+                elif name.lower().endswith(SUFFIXES) and entry.is_file():
+                    stat = entry.stat()
+                    found[name] = (entry.path, f"{stat.st_mtime_ns} {stat.st_size}")
+    return found
+
+
+def _leaves(link: str, folder: Path) -> bool:
+    """A link may lead out of the folder, to something that the role was never given."""
+    return not Path(link).resolve().is_relative_to(folder)
 
 
 def check(path: Path) -> None:
@@ -22,8 +48,8 @@ def check(path: Path) -> None:
         need(module, "documents", f"reading {path}")
 
 
-def read(path: Path) -> str:
-    """A document as Markdown-like text."""
+def read(path: Path) -> tuple[str, str]:
+    """A document as Markdown-like text, and the date that it states, if any."""
     check(path)
     try:
         if path.stat().st_size > (limit := formats.MAX_DOCUMENT_BYTES):
@@ -38,23 +64,27 @@ def read(path: Path) -> str:
         raise CallError("unreadable", f"{path} cannot be opened: {error.strerror}") from None
 
 
-def _text(path: Path) -> str:
+def _text(path: Path) -> tuple[str, str]:
     match path.suffix.lower():
         case ".pdf":
-            pages = enumerate(formats.pdf(path.read_bytes())[0], 1)
-            return "\n".join(f"# p. {n}\n{formats.literal(text)}" for n, text in pages)
+            pages, metadata = formats.pdf(path.read_bytes())
+            made = re.match(r"(?:D:)?(\d{4})(\d\d)(\d\d)", metadata["CreationDate"])
+            text = "\n".join(f"# p. {n}\n{formats.literal(page)}" for n, page in enumerate(pages, 1))
+            return text, "-".join(made.groups()) if made else ""
         case ".docx":
-            return formats.docx_text(path.read_bytes())
+            return formats.docx_text(path.read_bytes()), ""
         case ".html" | ".htm":
-            return formats.html_text(formats.decoded(path.read_bytes()), headings=True)
+            return formats.html_text(formats.decoded(path.read_bytes()), headings=True), ""
         case ".csv" | ".tsv":
-            return formats.csv_text(path.read_text("utf-8-sig"))
-    text = _FRONT_MATTER.sub("", path.read_text("utf-8-sig"))
-    return _CODE.sub(lambda code: formats.literal(code[0]), text)
+            return formats.csv_text(path.read_text("utf-8-sig")), ""
+    whole = path.read_text("utf-8-sig")
+    text = _FRONT_MATTER.sub("", whole)
+    date = _DATE.search(whole.removesuffix(text))
+    return _CODE.sub(lambda code: formats.literal(code[0]), text), date[1] if date else ""
 
 
-def passages(text: str, title: str, size: int) -> Iterator[tuple[str, str]]:
-    """Each passage's heading and text: whole sentences of one section, up to `size` bytes."""
+def passages(text: str, date: str, title: str, size: int) -> Iterator[Passage]:
+    """Each is whole sentences of one section, up to `size` bytes."""
     before, *sections = _HEADING.split(text)
     for heading, body in [(title, before), *zip(sections[::2], sections[1::2], strict=True)]:
         start = used = 0
@@ -62,8 +92,8 @@ def passages(text: str, title: str, size: int) -> Iterator[tuple[str, str]]:
             length = len(body[begin:end].encode())
             new_paragraph = body[max(begin - 2, 0) : begin] == "\n\n" and used > size // 4
             if used and (used + length > size or new_paragraph):
-                yield heading.strip(), body[start:begin].strip()
+                yield heading.strip(), body[start:begin].strip(), date
                 start, used = begin, 0
             used += length
         if used:
-            yield heading.strip(), body[start:].strip()
+            yield heading.strip(), body[start:].strip(), date

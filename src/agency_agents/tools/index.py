@@ -1,14 +1,14 @@
-"""A folder's full-text index: SQLite FTS5, with Chinese cut into pairs of characters."""
+"""Passages, found by keywords and by meaning: SQLite FTS5 with Chinese cut into pairs, and a table of vectors."""
 
-import os
 import re
 import sqlite3
-import threading
 import unicodedata
+from collections.abc import Callable, Iterable, Mapping
+from functools import cached_property
+from itertools import accumulate
 from pathlib import Path
+from typing import Any
 
-from agency_agents.errors import CallError
-from agency_agents.tools import documents
 from agency_agents.values import digest
 
 _CJK = "\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af\uf900-\ufaff"
@@ -19,101 +19,162 @@ _FILLER = re.compile(
     "what|when|where|which|who|why|with|什么|哪些|怎么|如何|多少"
 )
 _MAX_TERMS = 200
+_SCORED = 4000
+"""Scoring is the slow part of a query, so in a large index only about this many passages are scored."""
+_POOL = 50
+_RELATED = 0.3
+"""The least cosine at which a passage is found with none of the query's words."""
+_MEANING = 1.0
+"""The weight of the cosine, beside a keyword score of at most 1."""
+_FORMAT = 2
 _TABLES = """
-    CREATE TABLE IF NOT EXISTS files (name TEXT PRIMARY KEY, stamp TEXT, first INT, last INT);
+    PRAGMA secure_delete = ON;
+    CREATE TABLE IF NOT EXISTS documents (name TEXT PRIMARY KEY, stamp TEXT, first INT, last INT);
     CREATE VIRTUAL TABLE IF NOT EXISTS passages USING fts5(
-        title_terms, terms, source UNINDEXED, title UNINDEXED, text UNINDEXED,
+        title_terms, terms, source UNINDEXED, title UNINDEXED, text UNINDEXED, date UNINDEXED,
         tokenize='porter unicode61');
+    CREATE TABLE IF NOT EXISTS vectors (passage INT, model TEXT, vector BLOB, PRIMARY KEY (passage, model));
 """
-_ADD = "INSERT INTO passages (rowid, title_terms, terms, source, title, text) VALUES (?,?,?,?,?,?)"
-_FIND = """SELECT source, title, text, -bm25(passages, 2, 1) AS score FROM passages WHERE passages MATCH ?
-    ORDER BY score DESC, source LIMIT ?"""
+_ADD = "INSERT INTO passages (rowid, title_terms, terms, source, title, text, date) VALUES (?,?,?,?,?,?,?)"
+_HOLDING = "SELECT rowid FROM passages WHERE passages MATCH ? LIMIT ?"
+_SCORES = (
+    "SELECT rowid, -bm25(passages, 2, 1) AS score FROM passages WHERE passages MATCH ? {} ORDER BY score DESC LIMIT ?"
+)
 
-Listing = dict[str, tuple[str, str]]
-"""By a document's name: its path, and a stamp that changes when it does."""
+Passage = tuple[str, str, str]
+"""Its title, text and date."""
+Hit = dict[str, str]
 
 
 class Index:
-    """It can be rebuilt from the folder at any time. Its methods block, and take turns."""
+    """It can be rebuilt at any time. Its methods block; call them one at a time."""
 
-    def __init__(self, folder: Path, passage_bytes: int, kept_in: Path) -> None:
-        self.folder, self._passage_bytes = folder, passage_bytes
-        self._file = kept_in / f"{digest([os.fsencode(folder), passage_bytes])}.db"
-        self._db: sqlite3.Connection | None = None
-        self._indexed: Listing = {}
-        self._turn = threading.Lock()
+    def __init__(self, kept_in: Path | None = None, *name: Any) -> None:
+        self._file = kept_in and kept_in / f"{digest([_FORMAT, *name])}.db"
+        self._matrices: dict[tuple[str, int], tuple[Any, Any]] = {}
 
-    def search(self, query: str, limit: int, cutoff: float) -> list[dict[str, str]]:
+    @property
+    def exists(self) -> bool:
+        return bool(self._file and self._file.exists())
+
+    @cached_property
+    def _db(self) -> sqlite3.Connection:
+        if self._file:
+            self._file.parent.mkdir(parents=True, exist_ok=True)
+        db = sqlite3.connect(self._file or ":memory:", timeout=600, check_same_thread=False)
+        db.executescript(_TABLES)
+        return db
+
+    def update(self, stamps: Mapping[str, str], read: Callable[[str], Iterable[Passage]]) -> None:
+        """Read the documents whose stamps are new or changed, and forget those that are gone."""
+        db, new = self._db, dict(stamps)
+        if dict(db.execute("SELECT name, stamp FROM documents")) == stamps:
+            return
+        self._matrices.clear()
+        with db:
+            db.execute("BEGIN IMMEDIATE")
+            (last,) = db.execute("SELECT coalesce(max(last), 0) FROM documents").fetchone()
+            for name, stamp, *span in db.execute("SELECT * FROM documents").fetchall():
+                if stamps.get(name) == stamp:
+                    del new[name]
+                    continue
+                db.execute("DELETE FROM passages WHERE rowid BETWEEN ? AND ?", span)
+                db.execute("DELETE FROM vectors WHERE passage BETWEEN ? AND ?", span)
+                db.execute("DELETE FROM documents WHERE name = ?", (name,))
+            for name, stamp in sorted(new.items()):
+                stem = Path(name).stem
+                rows = [
+                    (id, " ".join(_terms(f"{stem} {title}")), " ".join(_terms(text)), name, title, text, date)
+                    for id, (title, text, date) in enumerate(read(name), last + 1)
+                ]
+                db.executemany(_ADD, rows)
+                db.execute("INSERT INTO documents VALUES (?,?,?,?)", (name, stamp, last + 1, last + len(rows)))
+                last += len(rows)
+
+    def purge(self) -> None:
+        """The words of deleted passages stay in the file until this is done."""
+        with self._db:
+            self._db.execute("INSERT INTO passages (passages) VALUES ('optimize')")
+
+    def without_vectors(self, model: str, after: int, limit: int) -> list[tuple[int, str, str]]:
+        """The id, title and text of each."""
+        counts = "SELECT (SELECT total(last - first + 1) FROM documents) - count(*) FROM vectors WHERE model = ?"
+        if not (after or self._db.execute(counts, (model,)).fetchone()[0]):
+            return []
+        sql = """SELECT rowid, title, text FROM passages WHERE rowid > ? AND NOT EXISTS
+            (SELECT 1 FROM vectors WHERE passage = passages.rowid AND model = ?) ORDER BY rowid LIMIT ?"""
+        return self._db.execute(sql, (after, model, limit)).fetchall()
+
+    def add_vectors(self, model: str, passages: list[tuple[int, str, str]], vectors: Any) -> None:
+        self._matrices.clear()
+        # Another process may have given the id to another passage meanwhile.
+        sql = (
+            "INSERT OR REPLACE INTO vectors SELECT rowid, ?, ? FROM passages WHERE rowid = ? AND title = ? AND text = ?"
+        )
+        with self._db:
+            self._db.executemany(sql, ((model, v.tobytes(), *one) for one, v in zip(passages, vectors, strict=True)))
+
+    def search(self, query: str, limit: int, cutoff: float = 0, model: str = "", vector: Any = None) -> list[Hit]:
+        """The best first. `cutoff` leaves out those that score less than this share of the best."""
+        with self._db:
+            self._db.execute("BEGIN")
+            scores = self._by_keywords(query, max(limit, _POOL))
+            if vector is not None:
+                scores = self._with_meaning(scores, model, vector, max(limit, _POOL))
+            best = sorted(scores, key=lambda id: (-scores[id], id))[:limit]
+            sql = "SELECT source, title, text, date FROM passages WHERE rowid = ?"
+            rows = [self._db.execute(sql, (id,)).fetchone() for id in best if scores[id] >= cutoff * scores[best[0]]]
+        return [{"source": s, "title": title, "text": text} | ({"date": d} if d else {}) for s, title, text, d in rows]
+
+    def _by_keywords(self, query: str, limit: int) -> dict[int, float]:
         words = list(dict.fromkeys(_terms(query)))
         words = [word for word in words if not _FILLER.fullmatch(word)] or words
         # A lone Chinese character is indexed only as the start of a pair.
-        wanted = (f'"{w}"*' if _ONE_CHARACTER.fullmatch(w) else f'"{w}"' for w in words[:_MAX_TERMS])
-        with self._turn:
-            db = self._current()
-            rows = db.execute(_FIND, (" OR ".join(wanted), limit)).fetchall() if words else []
-        near_best = (row for row in rows if row[3] >= cutoff * rows[0][3])
-        return [{"source": source, "title": title, "text": text} for source, title, text, _ in near_best]
+        terms = [f'"{w}"*' if _ONE_CHARACTER.fullmatch(w) else f'"{w}"' for w in words[:_MAX_TERMS]]
+        if not terms:
+            return {}
+        among = self._candidates(terms)
+        only = f"AND +rowid IN ({','.join(map(str, among))})" if among else ""
+        found = self._db.execute(_SCORES.format(only), (" OR ".join(terms), limit)).fetchall()
+        return {id: score / found[0][1] for id, score in found}
 
-    def _current(self) -> sqlite3.Connection:
-        if not (found := documents_in(self.folder)):
-            kinds = ", ".join(documents.SUFFIXES)
-            raise CallError("no-documents", f"{self.folder} has no documents ({kinds})")
-        if self._db is None:
-            self._file.parent.mkdir(parents=True, exist_ok=True)
-            self._db = sqlite3.connect(self._file, timeout=600, check_same_thread=False)
-            self._db.executescript(_TABLES)
-        if found != self._indexed:
-            with self._db:
-                self._db.execute("BEGIN IMMEDIATE")
-                self._update(self._db, dict(found))
-            self._indexed = found
-        return self._db
+    def _candidates(self, terms: list[str]) -> set[int]:
+        """Where too many passages match: those with the rarest terms, and those with the most of the others."""
 
-    def _update(self, db: sqlite3.Connection, found: Listing) -> None:
-        """Index the files that are new or changed, and forget those that are gone."""
-        for name, stamp, first, last in db.execute("SELECT * FROM files").fetchall():
-            if name in found and found[name][1] == stamp:
-                del found[name]
-            else:
-                db.execute("DELETE FROM passages WHERE rowid BETWEEN ? AND ?", (first, last))
-                db.execute("DELETE FROM files WHERE name = ?", (name,))
-        (last,) = db.execute("SELECT coalesce(max(last), 0) FROM files").fetchone()
-        for name, (path, stamp) in sorted(found.items()):
-            stem = Path(name).stem
-            parts = documents.passages(documents.read(Path(path)), stem, self._passage_bytes)
-            rows = [
-                (id, " ".join(_terms(f"{stem} {title}")), " ".join(_terms(text)), name, title, text)
-                for id, (title, text) in enumerate(parts, last + 1)
-            ]
-            db.executemany(_ADD, rows)
-            db.execute("INSERT INTO files VALUES (?,?,?,?)", (name, stamp, last + 1, last + len(rows)))
-            last += len(rows)
+        def holding(match: str) -> set[int]:
+            return {id for (id,) in self._db.execute(_HOLDING, (match, _SCORED))}
+
+        def count(match: str, most: int) -> int:
+            return int(self._db.execute(f"SELECT count(*) FROM ({_HOLDING})", (match, most)).fetchone()[0])
+
+        if count(" OR ".join(terms), _SCORED) < _SCORED:
+            return set()
+        counts = {term: n for term in terms if (n := count(term, 5 * _SCORED))}
+        terms = sorted(counts, key=counts.__getitem__)
+        rare = sum(total <= _SCORED for total in accumulate(counts[term] for term in terms))
+        found = holding(" OR ".join(terms[:rare])) if rare else set()
+        if common := terms[rare:]:
+            found |= holding(f"{common[0]} AND ({' OR '.join(common[1:4])})" if common[1:] else common[0])
+            found |= holding(" AND ".join(common)) if common[2:] else set()
+        return found or holding(terms[0])
+
+    def _with_meaning(self, scores: dict[int, float], model: str, vector: Any, limit: int) -> dict[int, float]:
+        import numpy
+
+        key = (model, self._db.execute("PRAGMA data_version").fetchone()[0])  # another process may have written
+        if key not in self._matrices:
+            rows = self._db.execute("SELECT passage, vector FROM vectors WHERE model = ?", (model,)).fetchall()
+            matrix = numpy.frombuffer(b"".join(data for _, data in rows), "float32").reshape(len(rows), len(vector))
+            self._matrices = {key: (numpy.array([id for id, _ in rows], int), matrix)}
+        ids, matrix = self._matrices[key]
+        cosines = matrix @ vector
+        nearest = numpy.argpartition(-cosines, limit)[:limit] if len(ids) > limit else numpy.arange(len(ids))
+        places = {*nearest[cosines[nearest] >= _RELATED], *numpy.flatnonzero(numpy.isin(ids, list(scores)))}
+        return scores | {int(ids[n]): scores.get(ids[n], 0) + _MEANING * max(float(cosines[n]), 0) for n in places}
 
     def close(self) -> None:
-        if self._db and self._turn.acquire(blocking=False):  # else a search was abandoned mid-way
+        if "_db" in vars(self):
             self._db.close()
-
-
-def documents_in(folder: Path) -> Listing:
-    found, pending = {}, [("", str(folder))]
-    for prefix, directory in pending:
-        with os.scandir(directory) as entries:
-            for entry in entries:
-                # Under a locale that is not UTF-8, a Chinese name arrives undecoded.
-                name = prefix + os.fsencode(entry.name).decode(errors="replace")
-                if entry.name.startswith((".", "~$")) or (entry.is_symlink() and _leaves(entry.path, folder)):
-                    continue
-                if entry.is_dir(follow_symlinks=False):
-                    pending.append((f"{name}/", entry.path))
-                elif name.lower().endswith(documents.SUFFIXES) and entry.is_file():
-                    stat = entry.stat()
-                    found[name] = (entry.path, f"{stat.st_mtime_ns} {stat.st_size}")
-    return found
-
-
-def _leaves(link: str, folder: Path) -> bool:
-    """A link may lead out of the folder, to something that the role was never given."""
-    return not Path(link).resolve().is_relative_to(folder)
 
 
 def _terms(text: str) -> list[str]:

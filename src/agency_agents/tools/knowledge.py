@@ -1,59 +1,57 @@
-"""`knowledge.search`: keyword search over a folder, in English and Chinese."""
+"""`knowledge.search`: search over a folder, in English and Chinese."""
 
 from functools import cached_property
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
-from msgspec import Meta
-
-from agency_agents.definition.agency import Defined, Positive
+from agency_agents.definition.agency import Positive
 from agency_agents.definition.schemas import closed
-from agency_agents.errors import UsageError
-from agency_agents.threads import Worker, in_thread
+from agency_agents.errors import CallError, UsageError
 from agency_agents.tools import documents
-from agency_agents.tools.base import TAKES_QUERY, TEXT, Caller, Kind, Signature
-from agency_agents.tools.index import Index, documents_in
+from agency_agents.tools.base import TAKES_QUERY, TEXT, Caller, Signature
+from agency_agents.tools.index import Index
+from agency_agents.tools.searching import Searching, SearchOptions
+
+HIT = closed({"source": TEXT, "title": TEXT, "text": TEXT, "date": TEXT}) | {"required": ["source", "title", "text"]}
 
 
-class Options(Defined, frozen=True, kw_only=True):
+class Options(SearchOptions, frozen=True, kw_only=True):
     path: str = "knowledge"
-    limit: Positive = 10
-    cutoff: Annotated[float, Meta(ge=0, le=1)] = 0
-    """Hits that score less than this share of the best one are left out."""
     passage_bytes: Positive = 2000
+    dates: bool = False
+    """Hits have a `date`, where their document states one."""
 
 
-class KnowledgeSearch(Kind[Options]):
+class KnowledgeSearch(Searching[Options]):
     options_class = Options
 
     @cached_property
-    def _index(self) -> Index:
-        folder = self.setting.path(self.options.path)
-        return Index(folder, self.options.passage_bytes, self.setting.store / "indexes")
-
-    @cached_property
-    def _worker(self) -> Worker:
-        """Searches take turns anyway, so one thread serves them all."""
-        return Worker()
+    def _folder(self) -> Path:
+        return self.setting.path(self.options.path)
 
     def check(self) -> None:
+        super().check()
         if "{{" in self.options.path:
             return
-        if not (folder := self._index.folder).is_dir():
-            raise UsageError("unknown-folder", f"there is no folder {folder}", "create it, or correct `path`")
-        for path, _ in documents_in(folder).values():
+        if not self._folder.is_dir():
+            raise UsageError("unknown-folder", f"there is no folder {self._folder}", "create it, or correct `path`")
+        for path, _ in documents.within(self._folder).values():
             documents.check(Path(path))
 
     async def describe(self) -> Signature:
-        hits = {"type": "array", "items": closed({"source": TEXT, "title": TEXT, "text": TEXT})}
-        return Signature("Search the knowledge base.", TAKES_QUERY, hits, "read")
+        return Signature("Search the knowledge base.", TAKES_QUERY, {"type": "array", "items": HIT}, "read")
 
     async def call(self, arguments: dict[str, Any], caller: Caller) -> Any:
-        index, query = self._index, arguments["query"]
-        return await in_thread(lambda: index.search(query, self.options.limit, self.options.cutoff), on=self._worker)
+        name = (bytes(self._folder), self.options.passage_bytes)
+        hits = await self.search(name, self._update, arguments["query"], caller)
+        return hits if self.options.dates else [{k: v for k, v in hit.items() if k != "date"} for hit in hits]
 
-    async def close(self) -> None:
-        if "_worker" in vars(self):
-            self._worker.close()
-        if "_index" in vars(self):
-            self._index.close()
+    def _update(self, index: Index) -> None:
+        if not (found := documents.within(self._folder)):
+            raise CallError("no-documents", f"{self._folder} has no documents ({', '.join(documents.SUFFIXES)})")
+        index.update(
+            {name: stamp for name, (_, stamp) in found.items()},
+            lambda name: documents.passages(
+                *documents.read(Path(found[name][0])), Path(name).stem, self.options.passage_bytes
+            ),
+        )

@@ -1,0 +1,102 @@
+"""What the kinds that search an index share: their options, and keeping the index and its vectors current."""
+
+import asyncio
+import time
+from collections import OrderedDict
+from collections.abc import Callable
+from functools import cached_property, partial
+from typing import Annotated, Any, TypeVar
+
+from msgspec import Meta
+
+from agency_agents.definition.agency import Defined, Positive
+from agency_agents.threads import Worker, in_thread
+from agency_agents.tools.base import Caller, Kind
+from agency_agents.tools.embeddings import Embeddings, EmbeddingsSpec
+from agency_agents.tools.index import Hit, Index
+
+_BATCH = 32
+_EPOCHS = 1000
+_EMBEDDED_CHARS = 4000
+
+
+class SearchOptions(Defined, frozen=True, kw_only=True):
+    limit: Positive = 10
+    cutoff: Annotated[float, Meta(ge=0, le=1)] = 0
+    """Hits that score less than this share of the best one are left out."""
+    embeddings: EmbeddingsSpec | None = None
+
+
+Options = TypeVar("Options", bound=SearchOptions)
+
+
+class Searching(Kind[Options]):
+    @cached_property
+    def _embeddings(self) -> Embeddings | None:
+        return Embeddings.chosen(self.options.embeddings, self.setting)
+
+    @cached_property
+    def _worker(self) -> Worker:
+        """An index's methods take turns anyway, so one thread serves them all."""
+        return Worker()
+
+    @cached_property
+    def _indexes(self) -> dict[tuple[Any, ...], Index]:
+        return {}
+
+    @cached_property
+    def _updating(self) -> asyncio.Lock:
+        return asyncio.Lock()
+
+    @cached_property
+    def _epochs(self) -> OrderedDict[str, bool]:
+        """Those in which the index was brought up to date, and whether every passage then had its vector."""
+        return OrderedDict()
+
+    def check(self) -> None:
+        if self._embeddings:
+            self._embeddings.check()
+
+    def is_local(self, arguments: dict[str, Any]) -> bool:
+        return True
+
+    def secrets(self) -> list[str]:
+        return [*super().secrets(), *(self._embeddings.secrets() if self._embeddings else ())]
+
+    async def search(
+        self, name: tuple[Any, ...], update: Callable[[Index], None], query: str, caller: Caller
+    ) -> list[Hit]:
+        index = self._indexes.setdefault(name, Index(self.setting.store / "indexes", *name))
+        embeddings = None if caller.twin else self._embeddings  # twins reach nothing outside
+        deadline = time.monotonic() + caller.tool.timeout / 2
+        async with self._updating:
+            if (embedded := self._epochs.get(caller.epoch)) is None:
+                await in_thread(partial(update, index), on=self._worker)
+                embedded = embeddings is not None and await self._embed(index, embeddings, deadline)
+            if caller.epoch:
+                self._epochs[caller.epoch] = embedded
+            if len(self._epochs) > _EPOCHS:
+                self._epochs.popitem(last=False)
+        meaning = (embeddings.name, (await embeddings.of([query]))[0]) if embeddings and embedded else ()
+        return await in_thread(
+            lambda: index.search(query, self.options.limit, self.options.cutoff, *meaning), on=self._worker
+        )
+
+    async def _embed(self, index: Index, embeddings: Embeddings, deadline: float) -> bool:
+        """Whether it finished. What it did is kept, so a large folder is embedded over several runs."""
+        after = 0
+        while batch := await in_thread(partial(index.without_vectors, embeddings.name, after, _BATCH), on=self._worker):
+            if after and time.monotonic() > deadline:
+                return False
+            vectors = await embeddings.of([f"{title}\n{text}".strip()[:_EMBEDDED_CHARS] for _, title, text in batch])
+            await in_thread(partial(index.add_vectors, embeddings.name, batch, vectors), on=self._worker)
+            after = batch[-1][0]
+        return True
+
+    async def close(self) -> None:
+        if self._embeddings:
+            await self._embeddings.close()
+        if "_worker" in vars(self):
+            for index in self._indexes.values():  # not waited for: a search may have been abandoned mid-way
+                self._worker.queue.put(index.close)
+            self._worker.close()
