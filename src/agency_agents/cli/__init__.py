@@ -5,7 +5,7 @@ Commands import the runtime inside their bodies, so that `--help` stays quick.
 
 import click
 
-from agency_agents.cli import creating, inspecting, running, serving, tools
+from agency_agents.cli import creating, inspecting, mcp, running, serving, tools
 from agency_agents.cli.common import Commands
 
 
@@ -25,5 +25,12 @@ def main() -> None:
     """
 
 
-for _command in (*creating.COMMANDS, *running.COMMANDS, *inspecting.COMMANDS, *serving.COMMANDS, *tools.COMMANDS):
+for _command in (
+    *creating.COMMANDS,
+    *running.COMMANDS,
+    *inspecting.COMMANDS,
+    *serving.COMMANDS,
+    *tools.COMMANDS,
+    *mcp.COMMANDS,
+):
     main.add_command(_command)

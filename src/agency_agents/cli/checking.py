@@ -20,7 +20,7 @@ def check(agency: str, models: tuple[str, ...], as_json: bool) -> None:
 
     loaded, warnings = looking(lambda runner: runner.check(agency), model=model_choice(models))
     for warning in warnings:
-        say(f"warning: {warning}")
+        say(f"{'note' if warning.note else 'warning'}: {warning}")
     described = overview.overview(loaded)
     if as_json:
         out_json(described | {"problems": warnings})

@@ -1,17 +1,19 @@
 """YAML text as a tree of plain values that remember their lines."""
 
+from __future__ import annotations
+
 import re
 from contextlib import suppress
 from dataclasses import dataclass, field
 from math import inf
 from pathlib import Path
-from typing import Any
-
-from ruamel.yaml import YAML, nodes
-from ruamel.yaml.error import YAMLError
+from typing import TYPE_CHECKING, Any
 
 from agency_agents.definition.agency import Place
 from agency_agents.errors import DefinitionError, Problem
+
+if TYPE_CHECKING:
+    from ruamel.yaml import YAML, nodes
 
 MAX_FILE_BYTES = 1_000_000
 MAX_NODES = 200_000
@@ -25,20 +27,20 @@ class Node:
     value: Any
     file: str
     line: int
-    children: dict[str, "Node"] = field(default_factory=dict)
+    children: dict[str, Node] = field(default_factory=dict)
     """By key, or by index as text."""
     written: str = ""
     """A scalar as it was typed: where text is wanted, 3.10 is not 3.1."""
 
     @classmethod
-    def of(cls, value: Any, file: str, line: int = 0) -> "Node":
+    def of(cls, value: Any, file: str, line: int = 0) -> Node:
         """A tree for a value that was not written in YAML."""
         pairs = enumerate(value) if isinstance(value, list | tuple) else ()
         items = value.items() if isinstance(value, dict) else pairs
         children = {str(key): cls.of(part, file, line) for key, part in items}
         return cls(list(value) if isinstance(value, tuple) else value, file, line, children)
 
-    def with_children(self, children: dict[str, "Node"]) -> "Node":
+    def with_children(self, children: dict[str, Node]) -> Node:
         """A mapping at this place."""
         return Node({key: node.value for key, node in children.items()}, self.file, self.line, children)
 
@@ -71,6 +73,8 @@ def read_text(path: Path, name: str, limit: int = MAX_FILE_BYTES) -> str:
 
 def parse(text: str, file: str, first_line: int = 1, problems: list[Problem] | None = None) -> Node:
     """Mistakes that leave the rest readable are added to `problems`, or else raised."""
+    from ruamel.yaml import YAML, YAMLError
+
     yaml = YAML(typ="safe", pure=True)
     yaml.composer.warn_double_anchors = False
     walk = _Walk(yaml, file, first_line, problems)
@@ -140,9 +144,9 @@ class _Walk:
         if not str(raw.tag).startswith(_CORE_TAG):  # `when: !done` would be an empty condition
             fix = "in an expression, write not instead of !; put any other text in quotes"
             self.report(raw, "yaml", f"YAML reads '{raw.tag}' as a tag", fix)
-        if isinstance(raw, nodes.MappingNode):
+        if getattr(raw, "id", "") == "mapping":
             return here.with_children(self.mapping(raw, depth))
-        if isinstance(raw, nodes.SequenceNode):
+        if getattr(raw, "id", "") == "sequence":
             here.children = {str(i): self.node(part, depth + 1) for i, part in enumerate(raw.value)}
             here.value = [child.value for child in here.children.values()]
         else:
@@ -165,11 +169,11 @@ class _Walk:
                     return value
         return raw.value
 
-    def mapping(self, raw: nodes.MappingNode, depth: int) -> dict[str, Node]:
+    def mapping(self, raw: nodes.Node, depth: int) -> dict[str, Node]:
         merged: dict[str, Node] = {}
         own: dict[str, Node] = {}
         for key, value in raw.value:
-            if not isinstance(key, nodes.ScalarNode):
+            if key.id != "scalar":
                 cause = "a value that starts with {{ is read as a mapping"
                 raise self.refuse(key, "yaml", cause, 'put it in quotes: "{{ … }}"')
             if self.text(key) in own:
