@@ -5,7 +5,7 @@ Commands import the runtime inside their bodies, so that `--help` stays quick.
 
 import click
 
-from agency_agents.cli import creating, inspecting, mcp, running, serving, tools
+from agency_agents.cli import creating, inspecting, mcp, memory, running, serving, tools
 from agency_agents.cli.common import Commands
 
 
@@ -31,6 +31,7 @@ for _command in (
     *inspecting.COMMANDS,
     *serving.COMMANDS,
     *tools.COMMANDS,
+    *memory.COMMANDS,
     *mcp.COMMANDS,
 ):
     main.add_command(_command)
