@@ -1,16 +1,20 @@
-"""`run --detach`: the same command, in a process that outlives this one."""
+"""`run --detach`: the same command in a process that outlives this one, or a run that is left to the workers."""
 
 import secrets
 import subprocess
 import sys
 import time
+from collections.abc import Awaitable, Callable
 from contextlib import closing
 
 import click
 
 from agency_agents.cli.common import out, out_json, say
+from agency_agents.cli.following import using_runner
+from agency_agents.runtime.loading import ModelChoice
+from agency_agents.runtime.runner import Runner
 from agency_agents.store.store import Store
-from agency_agents.views.result import result_of
+from agency_agents.views.result import Result, result_of
 
 _POLL_SECONDS = 0.05
 
@@ -40,5 +44,16 @@ def detach(name: str | None, is_batch: bool, as_json: bool) -> None:
             say(log.read_text("utf-8").rstrip())
             click.get_current_context().exit(child.returncode)
         owned = store.is_owned(run)
-        say(f"See it with `agency show {run}`; halt it with `agency stop {run}`.")
-        return out_json(result_of(store.state(run), owned)) if as_json else out(run)
+        return _tell(result_of(store.state(run), owned), as_json)
+
+
+def submit(start: Callable[[Runner], Awaitable[str]], model: ModelChoice, as_json: bool) -> None:
+    async def started(runner: Runner) -> Result:
+        return runner.result(await start(runner))
+
+    _tell(using_runner(started, model=model), as_json)
+
+
+def _tell(result: Result, as_json: bool) -> None:
+    say(f"See it with `agency show {result.run}`; halt it with `agency stop {result.run}`.")
+    return out_json(result) if as_json else out(result.run)

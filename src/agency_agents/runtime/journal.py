@@ -46,6 +46,13 @@ class Journal:
         if self.error:
             raise self.error
 
+    def confirm(self) -> None:
+        """The last look before an effect: a process can freeze after its intent is on disk, and lose the run."""
+        if not (self.error or self._commits.store.is_mine(self.tail.run)):
+            self.settle(_taken(self.tail))
+        if self.error:
+            raise self.error
+
     def settle(self, error: Exception | None) -> None:
         waiters, self._waiters, self.error = self._waiters, [], error
         for waiter in waiters:
@@ -57,11 +64,15 @@ class Journal:
                 self.on_error(error)
 
 
+def _taken(tail: Tail) -> StoreError:
+    return StoreError("taken", f"another process has taken run {tail.run}")
+
+
 class Commits:
     """Group commit, on the event loop: the slower the disk, the more each commit carries."""
 
     def __init__(self, store: Store) -> None:
-        self._store = store
+        self.store = store
         self._journals: dict[Journal, None] = {}
         self._due: asyncio.Handle | None = None
         self._urgent = False
@@ -86,8 +97,8 @@ class Commits:
         errors: dict[Tail, Exception] = {}
         written = [(journal, journal.tail.events) for journal in journals] if self.listeners else []
         try:
-            for tail in self._store.append([journal.tail for journal in journals]):
-                errors[tail] = StoreError("taken", f"another process has taken run {tail.run}")
+            for tail in self.store.append([journal.tail for journal in journals]):
+                errors[tail] = _taken(tail)
         except Exception as error:
             if len(journals) > 1 and not isinstance(error, StoreError):
                 for journal in journals:  # one run's unwritable event must not end the others

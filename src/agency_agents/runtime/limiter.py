@@ -1,18 +1,22 @@
-"""Rate limits, shared by every run in the process."""
+"""Rate limits, shared by every run in the process, and by every process on a store that machines share."""
 
 import asyncio
 import time
 from collections import deque
 
+from agency_agents.store import turns
+from agency_agents.store.database import Database
+
 
 class Limiter:
-    def __init__(self) -> None:
+    def __init__(self, name: str = "", db: Database | None = None) -> None:
+        self._name, self._db = name, db
         self._recent: deque[float] = deque()
         self._closed_until = 0.0
         self._queue = asyncio.Lock()
 
     def close_for(self, seconds: float) -> None:
-        """A service's Retry-After holds for every caller, not just the one that was told."""
+        """A service's Retry-After holds for every caller here, not just the one that was told."""
         self._closed_until = max(self._closed_until, time.monotonic() + seconds)
 
     async def wait(self, rate: tuple[int, float] | None) -> None:
@@ -20,10 +24,26 @@ class Limiter:
         if rate is None and self._closed_until <= time.monotonic():
             return
         async with self._queue:
-            if rate and len(self._recent) >= rate[0]:
-                self.close_for(self._recent[-rate[0]] + rate[1] - time.monotonic())
-                self._recent.popleft()
-            while (delay := self._closed_until - time.monotonic()) > 0:  # noqa: ASYNC110
+            while (delay := self._closed_until - time.monotonic()) > 0 or (rate and (delay := self._take(*rate))):  # noqa: ASYNC110
                 await asyncio.sleep(delay)
-            if rate:
-                self._recent.append(time.monotonic())
+
+    def _take(self, calls: int, seconds: float) -> float:
+        """0 if the call may be made now; otherwise how long to wait."""
+        if self._db:
+            return turns.take(self._db, self._name, calls, seconds)
+        if len(self._recent) >= calls:
+            if (delay := self._recent[-calls] + seconds - time.monotonic()) > 0:
+                return delay
+            self._recent.popleft()
+        self._recent.append(time.monotonic())
+        return 0
+
+
+class Limiters(dict[str, Limiter]):
+    """By name, each made when it is first wanted."""
+
+    db: Database | None = None
+    """Where other processes count their calls too."""
+
+    def __missing__(self, name: str) -> Limiter:
+        return self.setdefault(name, Limiter(name, self.db))

@@ -1,5 +1,6 @@
 """The store's tables, and how each format becomes the next."""
 
+import re
 from contextlib import suppress
 
 from agency_agents.core import events as ev
@@ -55,7 +56,9 @@ MIGRATIONS = [
     CREATE INDEX runs_by_agency ON runs (agency, started);
     CREATE INDEX runs_by_status ON runs (status, started);
     CREATE INDEX runs_by_both ON runs (agency, status, started);
-    CREATE INDEX runs_queued ON runs (queued) WHERE queued = 1;
+    CREATE INDEX runs_by_change ON runs (agency, changed) WHERE status <> 'running';
+    CREATE INDEX runs_queued ON runs (agency) WHERE queued > 0;
+    ALTER TABLE leases ADD COLUMN missed REAL;
     ALTER TABLE questions ADD COLUMN deadline REAL;
     CREATE INDEX questions_by_deadline ON questions (deadline) WHERE deadline IS NOT NULL;
     CREATE TABLE operations (id TEXT NOT NULL, run TEXT NOT NULL, PRIMARY KEY (id, run)) WITHOUT ROWID;
@@ -66,6 +69,7 @@ MIGRATIONS = [
     """,
 ]
 FORMAT = len(MIGRATIONS)
+TABLES = re.findall(r"CREATE TABLE (\w+)", "".join(MIGRATIONS))
 
 
 def upgrade(db: Database) -> None:

@@ -115,7 +115,7 @@ def per_day(db: Database, days: int, zone: tzinfo | None = None, **filter: Unpac
 def _where(filter: Filter) -> tuple[str, list[Any]]:
     given = {key: value for key, value in filter.items() if value is not None}
     tests = ["status = ?" if key == "status" else _TESTS[key] for key in given]
-    return " AND ".join(tests) or "1 = 1", [int(v) if isinstance(v, bool) else v for v in given.values()]
+    return " AND ".join(["status <> 'pruned'", *tests]), [int(v) if isinstance(v, bool) else v for v in given.values()]
 
 
 def _lost_owners(db: Database) -> list[str]:
@@ -126,22 +126,20 @@ def _lost_owners(db: Database) -> list[str]:
 
 def agencies(db: Database) -> list[str]:
     """Those that have runs."""
-    names = [""]
-    while (name := db.query("SELECT MIN(agency) FROM runs WHERE agency > ?", names[-1])[0][0]) is not None:
-        names.append(name)
+    names, sql = [""], "SELECT agency FROM runs WHERE agency > ? AND status <> 'pruned' ORDER BY agency LIMIT 1"
+    while rows := db.query(sql, names[-1]):
+        names.append(rows[0][0])
     return names[1:]
 
 
 def orphans(db: Database) -> list[tuple[str, str]]:
     """The id and agency of each run that has work to do and nobody to do it.
 
-    Its process died or was interrupted, or whoever answered its question died before continuing it.
+    Its process died or was drained, or whoever answered its question died before continuing it.
     """
     sql = """SELECT id, agency, owner, started FROM runs WHERE queued = 0 AND status = 'running'
-        UNION SELECT id, agency, owner, started FROM runs
-            WHERE queued = 0 AND status = 'stopped' AND code = 'interrupted'
         UNION SELECT r.id, agency, owner, started FROM signals s CROSS JOIN runs r
-            WHERE r.id = s.run AND queued = 0 AND status = 'waiting' AND SUBSTR(s.id, 1, 5) <> 'note-'
+            WHERE r.id = s.run AND queued = 0 AND status = 'waiting' AND s.id NOT LIKE 'note-%'
         ORDER BY started"""
     rows = db.query(sql)
     alive = {owner for owner in {row[2] for row in rows} if db.is_alive(owner)}

@@ -1,6 +1,6 @@
 """Small named values that processes share, such as a cursor."""
 
-from agency_agents.store.database import Database
+from agency_agents.store.database import Database, retried
 
 
 def get(db: Database, key: str) -> str | None:
@@ -12,6 +12,7 @@ def under(db: Database, prefix: str) -> dict[str, str]:
     return dict(db.query("SELECT key, value FROM marks WHERE key >= ? AND key < ?", prefix, prefix + "\U0010ffff"))
 
 
+@retried
 def swap(db: Database, key: str, old: str | None, new: str | None) -> bool:
     """Set it only if it is still `old`, so that one of many processes wins. None means unset."""
     with db.transaction(alone=False):

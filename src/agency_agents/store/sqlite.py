@@ -23,6 +23,7 @@ class SQLite(Database):
             self._db = sqlite3.connect(folder / "agency.db", timeout=30, isolation_level=None)
         try:
             self.query("PRAGMA synchronous=FULL")
+            self.query("PRAGMA secure_delete=ON")  # what is pruned or forgotten must not linger in the file
         except StoreError:
             self._db.close()
             raise
@@ -47,6 +48,9 @@ class SQLite(Database):
             return self._db.execute(sql, values).fetchall()
         except sqlite3.Error as error:
             raise self._failure(error) from error
+
+    def stream(self, sql: str) -> Iterator[Any]:
+        return self._db.execute(sql)
 
     def change(self, sql: str, *values: Any) -> int:
         return self._db.execute(sql, values).rowcount
@@ -116,6 +120,15 @@ class SQLite(Database):
             lock.close()
             raise
         return lock
+
+    def reclaim(self) -> bool:
+        try:
+            self._db.execute("VACUUM")
+        except sqlite3.Error as error:
+            if error.sqlite_errorcode == sqlite3.SQLITE_BUSY:
+                return False
+            raise self._failure(error) from error
+        return not self.query("PRAGMA wal_checkpoint(TRUNCATE)")[0][0]
 
     def close(self) -> None:
         self._db.close()

@@ -6,6 +6,7 @@ updates its row first, which makes appends, claims and signals take turns.
 """
 
 import os
+import re
 import secrets
 import time
 from collections.abc import Sequence
@@ -18,9 +19,9 @@ import msgspec
 
 from agency_agents.core import events as ev
 from agency_agents.core.state import RunState
-from agency_agents.errors import UsageError
+from agency_agents.errors import SetupError, UsageError
 from agency_agents.store import codec, formats, index, journals
-from agency_agents.store.database import Database
+from agency_agents.store.database import Database, retried
 from agency_agents.store.sqlite import SQLite
 
 
@@ -40,12 +41,14 @@ class Tail:
     """Give the run up with this append. It stays True only if no signal was waiting."""
     state: RunState | None = None
     """With those events applied."""
+    ticket: int = 0
+    """Set while the run is for the workers; see `tickets`."""
 
 
 class Store:
     def __init__(self, location: str | Path | None = None) -> None:
-        self.folder = _folder(location)
-        self.db: Database = SQLite(self.folder)
+        self.db = _open(located(location))
+        self.folder = self.db.folder
         try:
             formats.upgrade(self.db)
         except BaseException:
@@ -54,25 +57,29 @@ class Store:
 
     @staticmethod
     def exists() -> bool:
-        return _folder(None).exists()
+        place = located(None)
+        return isinstance(place, str) or place.exists()
 
     def close(self) -> None:
         self.db.close()
 
+    @retried
     def append(self, tails: Sequence[Tail]) -> list[Tail]:
         """Write every tail's events in one commit. Returns the tails that have lost their run."""
         payloads: dict[bytes, bytes] = {}
         entries: dict[Tail, tuple[bytes, bytes]] = {}
         owner = self.db.owner
-        with self.db.transaction():
-            for tail in tails:
-                if self._advance(tail, owner):
-                    data = codec.encode(tail.events, payloads)
-                    entries[tail] = (data, codec.chain(tail.hash, data))
-                    self._index(tail)
+        with self.db.transaction(alone=False):
+            # Every process locks rows in one order, so that no two wait for each other.
+            ordered = sorted(tails, key=lambda tail: (not tail.seq, "" if tail.seq else tail.name or "", tail.run))
+            kept = {tail for tail in ordered if self._advance(tail, owner)}
+            for tail in (tail for tail in tails if tail in kept):
+                data = codec.encode(tail.events, payloads)
+                entries[tail] = (data, codec.chain(tail.hash, data))
+                self._index(tail)
             rows = [(tail.run, tail.seq + 1, data, hash) for tail, (data, hash) in entries.items()]
             self.db.change_many("INSERT INTO entries VALUES (?, ?, ?, ?)", rows)
-            self.db.change_many("INSERT INTO payloads VALUES (?, ?) ON CONFLICT DO NOTHING", [*payloads.items()])
+            self.db.change_many("INSERT INTO payloads VALUES (?, ?) ON CONFLICT DO NOTHING", sorted(payloads.items()))
         for tail, (_, hash) in entries.items():
             tail.seq, tail.hash, tail.events, tail.signals = tail.seq + 1, hash, [], []
         return [tail for tail in tails if tail not in entries]
@@ -85,8 +92,9 @@ class Store:
                 VALUES (?, ?, 'running', ?, ?, 0, ?, ?, ?) ON CONFLICT DO NOTHING"""
             row = (tail.run, state.agency.name, state.start.at, owner, tail.name, *index.modes(state.start))
             self.db.change(sql, *row)
-        sql = f"UPDATE runs SET seq = seq + 1, {index.PROGRESS} WHERE id = ? AND owner = ? AND seq = ?"
-        return self.db.change(sql, *index.progress(state), tail.run, owner, tail.seq) == 1
+        sql = f"UPDATE runs SET seq = seq + 1, queued = ?, {index.PROGRESS} WHERE id = ? AND owner = ? AND seq = ?"
+        ticket = tail.ticket if state.status == "running" else 0
+        return self.db.change(sql, ticket, *index.progress(state), tail.run, owner, tail.seq) == 1
 
     def _index(self, tail: Tail) -> None:
         change = self.db.change
@@ -99,30 +107,49 @@ class Store:
                 WHERE id = ? AND NOT EXISTS (SELECT 1 FROM signals WHERE run = ?)"""
             tail.release = change(sql, tail.run, tail.run) == 1
 
-    def claim(self, run: str, force: bool = False) -> Tail | None:
-        """Become a run's owner. None while a live process has it, unless forced."""
-        with self.db.transaction():
-            if self.is_owned(run) and not force:
+    @retried
+    def claim(self, run: str, force: bool = False, ticket: int = 0) -> Tail | None:
+        """Become a run's owner. None while a live process has it, unless forced, or if the ticket is void."""
+        me = self.db.owner
+        if not force and self.db.is_alive(self._row("owner", run)):
+            return None  # without writing, since some ask many times a second
+        with self.db.transaction(alone=False):
+            self._lock(run)
+            owner = self._row("owner", run)
+            if (not force and self.db.is_alive(owner)) or ticket not in (0, self._row("queued", run)):
                 return None
-            self.db.change("UPDATE runs SET owner = ? WHERE id = ?", self.db.owner, run)
+            self.db.change("UPDATE runs SET owner = ? WHERE id = ?", me, run)
+            if owner:  # a lease of the run itself guards only what it commits, and the last owner no longer can
+                self.db.change("DELETE FROM leases WHERE owner = ? AND holder = ?", owner, f"run {run}")
             sql = "SELECT seq, hash FROM entries WHERE run = ? ORDER BY seq DESC LIMIT 1"
-            return Tail(run, *self.db.query(sql, run)[0])
+            return Tail(run, *self.db.query(sql, run)[0], ticket=ticket)
 
+    def _lock(self, run: str) -> None:
+        self.db.change("UPDATE runs SET seq = seq WHERE id = ?", run)
+
+    @retried
     def abandon(self, run: str) -> None:
-        with self.db.transaction():
-            self.db.change("UPDATE runs SET owner = NULL WHERE id = ? AND owner = ?", run, self.db.owner)
+        me = self.db.owner
+        with self.db.transaction(alone=False):
+            self.db.change("UPDATE runs SET owner = NULL WHERE id = ? AND owner = ?", run, me)
+
+    def is_mine(self, run: str) -> bool:
+        return bool(self._row("owner", run) == self.db.owner)
 
     def is_owned(self, run: str) -> bool:
-        return self.db.is_alive(self._row("owner", run))
+        """By a live process, or by the workers."""
+        return self._row("queued", run) > 0 or self.db.is_alive(self._row("owner", run))
 
     def status(self, run: str) -> ev.Status:
         status: ev.Status = self._row("status", run)
         return status
 
     def _row(self, column: str, run: str) -> Any:
-        if rows := self.db.query(f"SELECT {column} FROM runs WHERE id = ?", run):
-            return rows[0][0]
-        cause = f"there is no run '{run}' in {self.folder}"
+        for status, value in self.db.query(f"SELECT status, {column} FROM runs WHERE id = ?", run):
+            if status == "pruned":
+                raise UsageError("pruned", f"run {run} was pruned", "use another name to run it again")
+            return value
+        cause = f"there is no run '{run}' in {self.db.place}"
         raise UsageError("unknown-run", cause, "list them with `agency runs`, or set AGENCY_STORE")
 
     def events(self, run: str, defer: bool = False) -> list[ev.AnyEvent]:
@@ -135,7 +162,8 @@ class Store:
 
     def runs(self, limit: int) -> list[str]:
         """The newest first."""
-        return [id for (id,) in self.db.query("SELECT id FROM runs ORDER BY started DESC LIMIT ?", limit)]
+        sql = "SELECT id FROM runs WHERE status <> 'pruned' ORDER BY started DESC LIMIT ?"
+        return [id for (id,) in self.db.query(sql, limit)]
 
     def run_named(self, name: str) -> str | None:
         return next((id for (id,) in self.db.query("SELECT id FROM runs WHERE name = ?", name)), None)
@@ -149,9 +177,11 @@ class Store:
             return msgspec.json.decode(rows[0][0], type=ev.Question)
         raise _not_open(id)
 
+    @retried
     def send(self, run: str, signal: ev.Signal) -> None:
         """Leave an event for the run's owner to journal. The first answer to a question wins."""
-        with self.db.transaction():
+        with self.db.transaction(alone=False):
+            self._lock(run)
             answers = isinstance(signal, ev.Answered) and signal.question
             if answers and not self.db.change("DELETE FROM questions WHERE id = ?", answers):
                 raise _not_open(answers)
@@ -176,9 +206,19 @@ def _not_open(id: str) -> UsageError:
     return UsageError("unknown-question", cause, "list the open ones with `agency inbox`")
 
 
-def _folder(location: str | Path | None) -> Path:
-    location = location or os.environ.get("AGENCY_STORE") or ".agency"
-    if "://" in str(location):
-        cause = "this release keeps its store in a folder, not at a URL"
-        raise UsageError("bad-store", cause, "set AGENCY_STORE to a folder")
-    return Path(location).expanduser().resolve()
+def located(location: str | Path | None) -> str | Path:
+    """A server's URL, or a folder."""
+    location = str(location or os.environ.get("AGENCY_STORE") or ".agency")
+    # A mistyped URL must not become a folder, with the password in its name.
+    is_address = re.search(r"://|^postgres\w*:|\bpassword=|:[^/\\]+@", location)
+    return location if is_address else Path(location).expanduser().resolve()
+
+
+def _open(place: str | Path) -> Database:
+    if isinstance(place, Path):
+        return SQLite(place)
+    try:
+        from agency_agents.store.postgres import PostgreSQL
+    except ImportError:
+        raise SetupError.missing_extra("postgres", "a store in PostgreSQL") from None
+    return PostgreSQL(place)

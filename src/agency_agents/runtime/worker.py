@@ -1,0 +1,175 @@
+"""A worker: a Runner to which Temporal says "advance this run until it waits or ends".
+
+Temporal decides who should have a run. The store's fence decides who does, so an attempt that
+comes twice, late, or to a worker that was frozen does no harm.
+"""
+
+import asyncio
+import time
+from collections.abc import Callable
+from contextlib import AsyncExitStack
+from datetime import timedelta
+from pathlib import Path
+
+import temporalio.worker
+from temporalio import activity
+from temporalio.client import Client
+from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
+from temporalio.service import RPCError
+
+from agency_agents.core import events as ev
+from agency_agents.core.state import RunState
+from agency_agents.definition import code
+from agency_agents.definition.agency import Agency
+from agency_agents.errors import AgencyError, StoreError, UsageError
+from agency_agents.runtime import temporal
+from agency_agents.runtime.moving import moved
+from agency_agents.runtime.runner import Runner
+from agency_agents.store import tickets
+from agency_agents.store.store import Tail
+from agency_agents.views.result import Result
+
+_HEARTBEAT_SECONDS = 1
+_COURTESY_SECONDS = 3
+"""How long a live owner gets to finish its calls and let go, before it is taken for frozen."""
+_OFFERS = 20
+"""How often a run that one worker cannot take is offered again, in case another can."""
+_SWEEP_SECONDS = 3
+_SWEPT_AT_ONCE = 50
+
+
+class Worker(Runner):
+    def __init__(self, say: Callable[[str], None]) -> None:
+        super().__init__(say=say)
+        self.workers = None
+        self.agencies: dict[str, Agency] = {}
+        self._under_way: dict[str, asyncio.Task[Result]] = {}
+
+    async def add(self, source: str) -> None:
+        """What this machine lacks is only a warning: runs bring their own models, and may be on twins."""
+        agency, warnings = await self.check(source)
+        if other := self.agencies.get(agency.name):
+            cause = f"{other.folder} and {agency.folder} are both named '{agency.name}'"
+            raise UsageError("name-taken", cause, "give one another `name` in its agency.yaml")
+        self.agencies[agency.name] = agency
+        for warning in warnings:
+            self._say(f"warning: {warning}")
+
+    async def work(self, at_once: int, ready: Callable[[], None], until: asyncio.Event, drain_seconds: float) -> None:
+        client = await temporal.connect()
+        pollers = [self._poller_for(client, name, at_once, drain_seconds) for name in self.agencies]
+        async with AsyncExitStack() as stack:
+            for poller in pollers:
+                await stack.enter_async_context(poller)
+            stack.callback(asyncio.create_task(self._sweep(client)).cancel)
+            ready()
+            await until.wait()
+            await asyncio.gather(*(poller.shutdown() for poller in pollers), self.drain(drain_seconds))
+
+    def _poller_for(self, client: Client, agency: str, at_once: int, drain_seconds: float) -> temporalio.worker.Worker:
+        @activity.defn
+        async def advance(run: str, ticket: int) -> float | None:
+            beating = asyncio.create_task(_beat())
+            try:
+                await self._advance(self.agencies[agency], run, ticket, activity.info().attempt > _OFFERS)
+                if tickets.held(self.store.db, run) != ticket:
+                    return tickets.deadline(self.store.db, run)
+            except Exception as error:
+                self._say(f"{run}: {error}")
+            finally:
+                beating.cancel()
+            raise ApplicationError("the run is not finished", category=ApplicationErrorCategory.BENIGN)
+
+        @activity.defn
+        async def expire(run: str) -> None:
+            if (deadline := tickets.deadline(self.store.db, run)) and deadline <= time.time():
+                await self._reissue(client, agency, run)
+
+        # Each open poll of a frozen worker swallows a task until that times out, so there are few.
+        polls = temporalio.worker.PollerBehaviorSimpleMaximum
+        return temporalio.worker.Worker(
+            client,
+            task_queue=temporal.queue_of(agency),
+            workflows=[temporal.RunWorkflow],
+            activities=[advance, expire],
+            max_concurrent_activities=at_once,
+            max_cached_workflows=0,  # so that no workflow waits for the one worker that has it in memory
+            disable_eager_activity_execution=True,
+            activity_task_poller_behavior=polls(2),
+            workflow_task_poller_behavior=polls(2),
+            max_heartbeat_throttle_interval=timedelta(seconds=_HEARTBEAT_SECONDS),
+            graceful_shutdown_timeout=timedelta(seconds=drain_seconds) + temporal.SILENCE,
+        )
+
+    async def _advance(self, here: Agency, run: str, ticket: int, last_offer: bool) -> None:
+        if tickets.held(self.store.db, run) != ticket or not (tail := await self._claim(run, ticket)):
+            return
+        self._under_way[run] = work = asyncio.create_task(self._take_up(here, tail, last_offer))
+        work.add_done_callback(lambda _: self._under_way.pop(run))
+        self.background.add(work)
+        work.add_done_callback(self._finished)
+        try:
+            await asyncio.wait([work])
+        except asyncio.CancelledError:  # Temporal has given it to another
+            if driver := self._active.get(run):
+                driver.run.halt("running", "drained", "")
+            raise
+
+    async def _claim(self, run: str, ticket: int) -> Tail | None:
+        patience = time.monotonic() + _COURTESY_SECONDS
+        while not self._draining and tickets.held(self.store.db, run) == ticket:
+            force = time.monotonic() > patience
+            if run not in self._under_way and (tail := self.store.claim(run, force, ticket)):
+                return tail
+            await asyncio.sleep(0.1)
+        return None
+
+    async def _take_up(self, here: Agency, tail: Tail, last_offer: bool) -> Result:
+        try:
+            start, *rest = self.store.events(tail.run)
+            assert isinstance(start, ev.RunStarted)
+            state = RunState.fold(tail.run, [moved(start, here), *rest])
+            if last_offer or not _has_other_code(state):
+                return await self._continue(tail, state=state)
+            self.store.abandon(tail.run)
+            return self.result(tail.run)
+        except Exception as error:
+            self._let_go(tail)
+            if isinstance(error, StoreError) or not last_offer:
+                raise
+            cause = self.world.redact(error.cause if isinstance(error, AgencyError) else repr(error))
+        self.store.send(tail.run, ev.RunMoved("stopped", "worker", f"no worker could run it: {cause}"))
+        return await self._follow_up(tail.run, stopping=True)
+
+    async def _reissue(self, client: Client, agency: str, run: str) -> None:
+        if ticket := tickets.issue(self.store.db, run):
+            await temporal.wake(client, agency, run, ticket)
+
+    async def _sweep(self, client: Client) -> None:
+        """Temporal cannot share the store's commit, so a wake-up that a crash has lost is sent again."""
+        said = ""
+        while not self._draining:
+            before = time.time() - _SWEEP_SECONDS
+            try:
+                for agency in self.agencies:
+                    for run in tickets.owed(self.store.db, agency, before):
+                        await self._reissue(client, agency, run)
+                    for run, ticket in tickets.unserved(self.store.db, agency, before, _SWEPT_AT_ONCE):
+                        await temporal.wake(client, agency, run, ticket)
+            except (StoreError, RPCError) as error:
+                if said != (said := str(error)):
+                    self._say(f"warning: {error}")
+            await asyncio.sleep(_SWEEP_SECONDS)
+
+
+async def _beat() -> None:
+    while True:
+        activity.heartbeat()
+        await asyncio.sleep(_HEARTBEAT_SECONDS)
+
+
+def _has_other_code(state: RunState) -> bool:
+    """And nobody has been asked about that yet."""
+    if any(question.kind == "changed-code" for question in state.questions.values()):
+        return False
+    return any(one.code and one.code != code.code_digest(Path(one.folder)) for one in state.agency.tree())
