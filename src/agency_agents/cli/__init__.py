@@ -5,7 +5,7 @@ Commands import the runtime inside their bodies, so that `--help` stays quick.
 
 import click
 
-from agency_agents.cli import creating, inspecting, mcp, memory, running, serving, tools
+from agency_agents.cli import creating, deploying, inspecting, mcp, memory, running, serving, tools
 from agency_agents.cli.common import Commands
 
 
@@ -18,7 +18,7 @@ def main() -> None:
     Example:
       agency run content "a trend article on smart homes"
 
-    Runs are kept in .agency/, or in the folder that AGENCY_STORE names.
+    Runs are kept in .agency/, or in the folder or PostgreSQL database that AGENCY_STORE names.
 
     Exit codes: 0 succeeded, 1 failed or stopped, 2 bad usage or definition,
     3 waiting for a person, 130 interrupted.
@@ -30,6 +30,7 @@ for _command in (
     *running.COMMANDS,
     *inspecting.COMMANDS,
     *serving.COMMANDS,
+    *deploying.COMMANDS,
     *tools.COMMANDS,
     *memory.COMMANDS,
     *mcp.COMMANDS,

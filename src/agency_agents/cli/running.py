@@ -76,6 +76,7 @@ def run(agency: str, text: str | None, input_file: Path | None, **given: Any) ->
     from agency_agents.cli import batching, detaching, following
     from agency_agents.definition.inputs import read_input
     from agency_agents.definition.rows import JSON_LINES, TABLES, read_rows
+    from agency_agents.runtime import workers
     from agency_agents.runtime.runner import Runner
 
     batch = input_file if input_file and input_file.suffix.lower() in TABLES + JSON_LINES else None
@@ -93,7 +94,12 @@ def run(agency: str, text: str | None, input_file: Path | None, **given: Any) ->
     async def start(runner: Runner) -> Any:
         return await runner.run(*await load(runner), typed=True, **options)
 
-    if given["detach"]:
+    async def submit(runner: Runner) -> str:
+        return await runner.start(*await load(runner), typed=True, **options)
+
+    if given["detach"] and workers.are_named() and not (batch or given["out_dir"] or given["name"]):
+        detaching.submit(submit, model, given["as_json"])
+    elif given["detach"]:
         following.using_runner(load, model=model)  # mistakes are reported here, not in a log
         detaching.detach(given["name"], bool(batch), given["as_json"])
     elif batch:

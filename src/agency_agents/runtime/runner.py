@@ -19,7 +19,7 @@ from agency_agents.definition.code import Blueprint
 from agency_agents.definition.twins import load_rules
 from agency_agents.errors import DefinitionError, Problem, StoreError, UsageError, suggest
 from agency_agents.models.base import Model
-from agency_agents.runtime import approvals, ledger, steps
+from agency_agents.runtime import approvals, ledger, steps, workers
 from agency_agents.runtime.driver import Driver
 from agency_agents.runtime.journal import Commits, Journal, Listener
 from agency_agents.runtime.loading import ModelChoice, load_agency
@@ -30,7 +30,7 @@ from agency_agents.runtime.starting import Input, Options, Source, first_event
 from agency_agents.runtime.twins import Faults
 from agency_agents.runtime.world import World
 from agency_agents.store import registry
-from agency_agents.store.store import Store, Tail
+from agency_agents.store.store import Store, Tail, located
 from agency_agents.views.result import Result, result_of
 
 _POLL_SECONDS = 0.1
@@ -45,6 +45,7 @@ class Runner:
     `model` replaces the agencies' models: a name, names by tier, or a Model such as a Script.
     `on_event` sees every event as it happens, and `say` gets lines about downloads.
     `faults` are injected into the calls of its runs on twins.
+    With AGENCY_TEMPORAL, the workers do the work of its runs, unless they could not have its store, Model or faults.
     """
 
     def __init__(
@@ -72,6 +73,11 @@ class Runner:
         self._programs: dict[int, Program] = {}
         self._active: dict[str, Driver] = {}
         self._poller: asyncio.TimerHandle | None = None
+        self.workers: workers.Workers | None = None
+        if workers.are_named() and located(store) == located(None) and not (faults or isinstance(model, Model)):
+            self.workers = workers.Workers(self.store, self.listeners, self.on_commit, say)
+        if self.store.db.shared or workers.are_named():
+            self.world.limiters.db = self.store.db
 
     async def __aenter__(self) -> Self:
         return self
@@ -82,6 +88,8 @@ class Runner:
         await asyncio.gather(*self.background, return_exceptions=True)
         if self._poller:
             self._poller.cancel()
+        if self.workers:
+            await self.workers.close()
         await self.world.close()
         self._commits.flush()
         self.store.close()
@@ -118,7 +126,7 @@ class Runner:
             return earlier
         driver = await self._begin(agency, input, options)
         try:
-            await driver.run.journal.commit()
+            await (self._work(driver) if driver.run.journal.tail.ticket else driver.run.journal.commit())
         except StoreError:
             if name and (earlier := self.store.run_named(name)):
                 return earlier
@@ -144,6 +152,8 @@ class Runner:
     async def drain(self, seconds: float) -> None:
         """Start no more calls, and give those under way this long. The runs are left for `wake`."""
         self._draining = True
+        if self.workers:
+            self.workers.leave()
         for driver in self._active.values():
             driver.run.halt("running", "drained", "")
         for _ in range(2):
@@ -165,7 +175,7 @@ class Runner:
         state = RunState("r-" + secrets.token_hex(6), start)
         run = self._open(state, Tail(state.id, name=options.get("name"), events=[start]), options.get("pool"))
         changed = budget and ledger.changed_budget(agency, state.budget, budget)
-        await run.prepare_models()
+        await self._prepare(run)
         start.at = state.last_at = time.time()
         if changed:
             run.journal.add(ev.BudgetChanged(changed))
@@ -230,17 +240,22 @@ class Runner:
         return await self._continue(tail, stopping=stopping)
 
     async def _continue(
-        self, tail: Tail, budget: Mapping[str, Any] | None = None, stopping: bool = False, pool: Pool | None = None
+        self,
+        tail: Tail,
+        budget: Mapping[str, Any] | None = None,
+        stopping: bool = False,
+        pool: Pool | None = None,
+        state: RunState | None = None,
     ) -> Result:
         try:
-            state = self.store.state(tail.run)
+            state = state or self.store.state(tail.run)
             if state.status in ("succeeded", "failed"):
                 return result_of(state)
             run = self._open(state, tail, pool)
             driver = Driver(run)
             changed = budget and ledger.changed_budget(state.agency, state.budget, budget)
             if not stopping:
-                await run.prepare_models()
+                await self._prepare(run)
             run.journal.add(ev.RunMoved("running"))
             if changed:
                 run.journal.add(ev.BudgetChanged(changed))
@@ -251,6 +266,10 @@ class Runner:
             return await self._drive(driver)
         finally:
             self._let_go(tail)
+
+    async def _prepare(self, run: Run) -> None:
+        if not (self.workers and self.workers.take(run)):
+            await run.prepare_models()
 
     def _let_go(self, tail: Tail) -> None:
         """For a run that did not get as far as releasing itself."""
@@ -271,6 +290,14 @@ class Runner:
 
     async def _drive(self, driver: Driver) -> Result:
         state, tail = driver.state, driver.run.journal.tail
+        if not tail.release:
+            await self._work(driver)
+        if self.workers and tail.ticket and state.status == "running":
+            await self.workers.follow(state, tail.seq, in_person=asyncio.current_task() not in self.background)
+        return result_of(state)
+
+    async def _work(self, driver: Driver) -> None:
+        state, tail = driver.state, driver.run.journal.tail
         self._active[state.id] = driver
         if self._draining:
             driver.run.halt("running", "drained", "")
@@ -286,7 +313,8 @@ class Runner:
                 pool.leave(state)
             driver.run.journal.on_error = None  # no cycle, so its memory is freed at once
             self._let_go(tail)
-        return result_of(state)
+        if self.workers and tail.ticket and state.status == "running":
+            self.workers.wake(state, tail.ticket)
 
     def _poll(self) -> None:
         loop = asyncio.get_running_loop()

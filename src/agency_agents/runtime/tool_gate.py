@@ -194,7 +194,9 @@ class _ToolCall:
         if tool.writes and self.state.start.shadow:
             result = sample(self.returns.shape) if tool.output_schema else None
             return gate.record_instead(here, self._intent(here, "shadow"), result)
-        limiter = run.world.limiters[f"tool {here.agency.folder} {tool.name}"]
+        limiter = run.world.limiters[
+            f"tool {memory.scope(here.agency.name, self.state.start.twin is not None)} {tool.name}"
+        ]
         await limiter.wait(tool.rate_limit)
         release = await self._lease(here) if tool.lease else None
 
@@ -232,6 +234,8 @@ class _ToolCall:
         return hold.let_go
 
     async def _perform(self, key: str) -> gate.Outcome:
+        if self.tool.writes:
+            self.run.journal.confirm()
         by_model = self.job.attempt.role or self.job.flow.start or self.job.step.name in self.job.program.after_a_role
         state, start = self.state, self.state.start
         caller = Caller(

@@ -3,7 +3,6 @@
 import asyncio
 import os
 import re
-from collections import defaultdict
 from collections.abc import Callable, Coroutine, Iterable, Mapping
 from contextlib import AbstractAsyncContextManager, nullcontext
 from pathlib import Path
@@ -21,7 +20,7 @@ from agency_agents.definition.yaml_tree import Node
 from agency_agents.errors import DefinitionError, Problem, SetupError, UsageError, suggest
 from agency_agents.models import open_model
 from agency_agents.models.base import Model
-from agency_agents.runtime.limiter import Limiter
+from agency_agents.runtime.limiter import Limiters
 from agency_agents.tools import KINDS, kind_of
 from agency_agents.tools.base import Kind, Setting
 from agency_agents.values import digest, dumps, plain
@@ -45,8 +44,9 @@ class World:
         """As JSON writes them, the longest first."""
         # Python tools read their keys from the environment without telling us.
         self._hide(v for k, v in os.environ.items() if _SECRET_NAME.search(k) and len(v) >= 12)
+        self._hide(url for url in [os.environ.get("AGENCY_STORE", "")] if "://" in url)  # it may hold a password
         self._calls: set[asyncio.Task[Any]] = set()
-        self.limiters: defaultdict[str, Limiter] = defaultdict(Limiter)
+        self.limiters = Limiters()
 
     def model(self, spec: ModelSpec) -> Model:
         if self.only_model:
