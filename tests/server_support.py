@@ -89,7 +89,8 @@ def served(*arguments, port=0, env=None):
             return log.read().decode()
 
         try:
-            assert (line := process.stdout.readline()).startswith(b'{"url"'), read_log()
+            line = process.stdout.readline()
+            assert line.startswith(b'{"url"'), read_log()
             ready = json.loads(line)
             client = Client(ready["url"], ready["token"] or env["AGENCY_TOKEN"])
             client.process, client.log = process, read_log
