@@ -10,7 +10,7 @@ def isolated(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("AGENCY_STORE", str(tmp_path / "store"))
     for name in list(os.environ):
-        if name.endswith(("_API_KEY", "_BASE_URL")) or name.startswith(("AGENCY_TEMPORAL", "TEMPORAL_")):
+        if name.endswith(("_API_KEY", "_BASE_URL")) or name.startswith(("AGENCY_TEMPORAL", "TEMPORAL_", "OTEL_")):
             monkeypatch.delenv(name)
 
 

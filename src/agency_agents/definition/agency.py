@@ -31,6 +31,7 @@ MAX_PLAN_DEPTH = 5
 MEMORY, PLANS, LONG_TERM = "memory", "plans", "long-term"
 """The root of paths into project memory, and the two keys in it that the runtime fills."""
 RECALL = "memory.search"
+PLANS_RECALLED = 3
 KINDS = ("role", "tool", "ask", "panel", "agency", "value")
 """The keys that say who does a step."""
 TEXT: Schema = {

@@ -9,12 +9,11 @@ from typing import Any
 from agency_agents.core import events as ev
 from agency_agents.core.state import RunState
 from agency_agents.core.workbench import Flow
-from agency_agents.definition.agency import PLANS
+from agency_agents.definition.agency import PLANS, PLANS_RECALLED
 from agency_agents.errors import StoreError
 from agency_agents.runtime.run import Run
 from agency_agents.store import leases, memory
 
-PLANS_RECALLED = 3
 _POLL_SECONDS = 0.02
 
 

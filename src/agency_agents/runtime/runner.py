@@ -19,7 +19,7 @@ from agency_agents.definition.code import Blueprint
 from agency_agents.definition.twins import load_rules
 from agency_agents.errors import DefinitionError, Problem, StoreError, UsageError, suggest
 from agency_agents.models.base import Model
-from agency_agents.runtime import approvals, ledger, steps, workers
+from agency_agents.runtime import approvals, ledger, steps, telemetry, workers
 from agency_agents.runtime.driver import Driver
 from agency_agents.runtime.journal import Commits, Journal, Listener
 from agency_agents.runtime.loading import ModelChoice, load_agency
@@ -63,6 +63,8 @@ class Runner:
         self._model = None if isinstance(model, Model) else model
         self.listeners = [on_event] if on_event else []
         """Each sees every event as it happens, a moment before it is on disk."""
+        self._spans = telemetry.configured(say)
+        self.listeners += [self._spans] if self._spans else []
         self.background: set[asyncio.Task[Result]] = set()
         self._say, self._backoff = say, backoff_seconds
         self._faults = faults or Faults()
@@ -93,6 +95,8 @@ class Runner:
         await self.world.close()
         self._commits.flush()
         self.store.close()
+        if self._spans:
+            await asyncio.to_thread(self._spans.close)
 
     async def check(self, agency: str | Path | Blueprint, *, model: ModelChoice = None) -> tuple[Agency, list[Problem]]:
         """An agency and its warnings. Raises DefinitionError with every mistake."""
