@@ -7,7 +7,7 @@ import time
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
-from support import CORPORA, needs_corpora, records
+from support import needs_corpora, records
 
 from agency_agents import Script
 from agency_agents.definition import check, load, schemas, shorthand
@@ -188,19 +188,6 @@ def test_real_json_schemas_are_taken_as_they_are():
         problems = []
         shape = shorthand.shape(Node.of(record["schema"], ""), problems)
         assert (shape, problems) == (record["schema"], []), record["id"]
-
-
-@needs_corpora
-def test_shared_personas_load_unless_they_name_a_foreign_tool_or_model(team):
-    agency = team("flow:\n  a: {ask: Why}")
-    index = records("roles/index.jsonl")
-    for entry in index:
-        text = (CORPORA / "roles" / entry["file"]).read_text("utf-8")
-        agency.write(f"roles/{entry['file'].partition('/')[2]}", text)
-    problems = agency.problems(Script())
-    foreign = [e for e in index if {"tools", "model"} & set(e["front_matter_keys"])]
-    assert {p.code for p in problems} == {"unknown-tool", "unknown-model"}
-    assert {p.file for p in problems} == {f"roles/{e['file'].partition('/')[2]}" for e in foreign}
 
 
 @pytest.mark.parametrize(

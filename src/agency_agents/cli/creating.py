@@ -1,35 +1,101 @@
-"""`agency new`: a copy of a bundled agency, to make one's own."""
+"""`agency new`: the first files of an agency."""
 
+import os
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import click
 
-from agency_agents.cli.common import json_option, out_json, say, writing_to
+from agency_agents.cli.common import json_option, model_choice, model_option, out_json, say, writing_to
+
+if TYPE_CHECKING:
+    from agency_agents.starters.files import Files
+
+_MINIMAL = Path(__file__).parent.parent / "starters" / "minimal"
 
 
 @click.command()
 @click.argument("folder", metavar="DIR", type=click.Path(file_okay=False, path_type=Path))
-@click.option("--from", "source", default="content", show_default=True, help="The agency to copy.")
+@click.option("--from", "source", metavar="NAME", help="An agency to copy, or a CrewAI project to convert.")
+@click.option("--describe", "job", metavar="TEXT", help="Have a model draft the roles and the flow for this job.")
+@model_option
 @json_option
-def new(folder: Path, source: str, as_json: bool) -> None:
-    """Start an agency from a bundled one.
+def new(folder: Path, source: str | None, job: str | None, models: tuple[str, ...], as_json: bool) -> None:
+    """Start an agency: a minimal one, a copy, a converted crew, or a model's draft.
 
     \b
+      agency new my-team
       agency new my-team --from content
+      agency new my-team --describe "Turn meeting notes into minutes and a list of actions"
     """
+    from agency_agents.errors import UsageError
+
+    if job is not None and (source or not job.strip()):
+        raise click.UsageError("--describe takes a description of the job, and no --from")
+    if models and not job:
+        raise click.UsageError("--model is for --describe")
+    with writing_to(folder):  # before a model is paid for
+        if folder.exists() and any(folder.iterdir()):
+            raise UsageError("not-empty", f"{folder} has files in it", "name a new or empty folder")
+    notes: list[str] = []
+    if job:
+        _write(folder, _drafted(job, model_choice(models)))
+    elif source and (config := _crew_in(Path(os.path.expanduser(source)))):  # noqa: PTH111
+        from agency_agents.starters.crewai import convert
+
+        files, notes = convert(config)
+        _write(folder, files)
+    else:
+        _copy(source or _MINIMAL, folder)
+    for note in notes:
+        say(f"note: {note}")
+    say(f"Made {folder}. Next: agency check {folder}")
+    if as_json:
+        out_json({"folder": str(folder), "notes": notes})
+
+
+def _crew_in(project: Path) -> Path | None:
+    if not os.path.isdir(project) or (project / "agency.yaml").exists():  # noqa: PTH112
+        return None
+    from agency_agents.starters.crewai import find_config
+
+    return find_config(project)
+
+
+def _write(folder: Path, files: "Files") -> None:
+    from agency_agents.starters.files import write
+
+    with writing_to(folder):
+        write(folder, files)
+
+
+def _copy(source: str | Path, folder: Path) -> None:
     import shutil
 
     from agency_agents.definition.load import find
     from agency_agents.errors import UsageError
 
-    if folder.exists() and any(folder.iterdir()):
-        raise UsageError("not-empty", f"{folder} has files in it", "name a new or empty folder")
+    try:
+        found = find(source)
+    except UsageError as error:
+        raise UsageError(error.code, error.cause, f"{error.fix}; a crew needs agents.yaml and tasks.yaml") from None
+    if folder.resolve().is_relative_to(found):
+        raise UsageError("bad-file", f"{folder} lies inside the agency that is copied", "choose another place")
     with writing_to(folder):
-        left_out = shutil.ignore_patterns("__pycache__", ".*")
-        shutil.copytree(find(source), folder, ignore=left_out, dirs_exist_ok=True)
-    say(f"Made {folder}. Next: agency check {folder}")
-    if as_json:
-        out_json({"folder": str(folder)})
+        shutil.copytree(found, folder, ignore=shutil.ignore_patterns("__pycache__", ".*"), dirs_exist_ok=True)
+
+
+def _drafted(job: str, model: Any) -> "Files":
+    from agency_agents.cli.progress import spent
+    from agency_agents.starters.drafting import drafter, files_of
+
+    result = drafter(model).run(job, on_event=lambda event: event.kind == "call" and say(f"Asking {event.text}"))
+    say(f"{result.run} {result.status}: {result.seconds:.1f}s, {spent(result.usage)}")
+    if result.status != "succeeded":
+        why = result.reason or "; ".join(question.text for question in result.questions)
+        say(f"error: no draft passed the check: {why}\n  fix: describe the job more fully, or use a stronger --model")
+        click.get_current_context().exit(1)
+    return files_of(result.output, job, model)
 
 
 COMMANDS = (new,)

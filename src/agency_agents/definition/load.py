@@ -12,7 +12,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from agency_agents.definition import code, shorthand, uses
+from agency_agents.definition import code, personas, shorthand, uses
 from agency_agents.definition.agency import Agency, Limits, Place, Role, Tool
 from agency_agents.definition.build import build, keys_of
 from agency_agents.definition.expressions import FILE
@@ -47,25 +47,36 @@ def find(agency: str | Path) -> Path:
     raise UsageError("unknown-agency", cause, fix)
 
 
-def load(folder: Path, problems: list[Problem], registry: Mapping[str, Any]) -> Agency:
+def load(source: Path | code.Blueprint, problems: list[Problem], registry: Mapping[str, Any]) -> Agency:
     """As much of the agency as is right. `registry` has the tools that the store shares."""
-    names: dict[str, Any] = {}
-    with _collecting(problems):
-        names = code.load_code(folder)
-    roles = {path.stem: _role(path, names, problems) for path in sorted((folder / "roles").glob("[!.]*.md"))}
+    names: Mapping[str, Any] = {}
+    written: Mapping[str, Path | tuple[Node, str]]
+    if isinstance(source, Path):
+        folder, derived = source, {"code": code.code_digest(source)}
+        written = {path.stem: path for path in sorted((folder / "roles").glob("[!.]*.md"))}
+        with _collecting(problems):
+            names = code.load_code(folder)
+    else:
+        folder, derived = source.folder, {"code": source.code.digest, "script": source.root.file}
+        written, names = source.roles, source.code.names
+    shared: set[str] = set()
+    roles = {id: _role(id, one, folder, names, shared, problems) for id, one in written.items()}
     agency = None
     with _collecting(problems):
-        root = parse(read_text(folder / MAIN, MAIN), MAIN, problems=problems)
-        root = _with_tools(root, names, registry, roles)
+        if isinstance(source, Path):
+            root = _with_tools(parse(read_text(folder / MAIN, MAIN), MAIN, problems=problems), names, registry, roles)
+        else:
+            root = _with_tools(source.root, {}, registry, roles)
         agency = build(Agency, root, problems, roles=roles, folder=str(folder))
     if agency is None:
         raise DefinitionError(problems)
     agency = replace(
         agency,
+        **derived,
         name=agency.name or folder.name,
-        code=code.code_digest(folder),
         flow={name: replace(step, name=name) for name, step in agency.flow.items()},
         tools={name: named(name, tool) for name, tool in agency.tools.items()},
+        roles={id: personas.at_home(agency, role, id in shared, problems) for id, role in roles.items()},
     )
     return replace(agency, files=_files(agency, folder, problems))
 
@@ -82,7 +93,7 @@ def _collecting(problems: list[Problem]) -> Iterator[None]:
         problems += error.problems
 
 
-def _with_tools(root: Node, names: dict[str, Any], registry: Mapping[str, Any], roles: dict[str, Role]) -> Node:
+def _with_tools(root: Node, names: Mapping[str, Any], registry: Mapping[str, Any], roles: dict[str, Role]) -> Node:
     """Put tools from tools.py and the registry beside those in agency.yaml, which wins per key."""
     written = root.children.get("tools") or root.with_children({})
     if not isinstance(root.value, dict) or not isinstance(written.value, dict | None):
@@ -118,27 +129,42 @@ def _line_of(function: Any) -> int:
     return getattr(getattr(function, "__code__", None), "co_firstlineno", 0)
 
 
-def _role(path: Path, names: dict[str, Any], problems: list[Problem]) -> Role:
-    """A broken file still gives a role, so that its steps are not reported as well."""
-    file = f"roles/{path.name}"
+def _role(
+    id: str,
+    written: Path | tuple[Node, str],
+    folder: Path,
+    names: Mapping[str, Any],
+    shared: set[str],
+    problems: list[Problem],
+) -> Role:
+    """A broken file still gives a role, so that its steps are not reported as well.
+
+    Its id is added to `shared` if it was written for another product.
+    """
+    if isinstance(written, Path):
+        file = written.relative_to(folder).as_posix() if written.is_relative_to(folder) else str(written)
+    else:
+        file = written[0].file
     with _collecting(problems):
-        head, body = _split(read_text(path, file), file, problems)
-        derived: dict[str, Any] = {"id": path.stem, "instructions": body.strip()}
+        head, body = _split(read_text(written, file), file, problems) if isinstance(written, Path) else written
+        derived: dict[str, Any] = {"id": id, "instructions": body.strip()}
         if isinstance(head.value, dict):
             derived |= _whole_schema(head, names, problems)
-            head = _without_foreign_keys(head, problems)
+            if isinstance(written, Path) and personas.is_shared(head):
+                shared.add(id)
+            head = _own_keys(head, isinstance(written, Path), problems)
         if role := build(Role, head, problems, **derived):
             return replace(role, output={}) if "output" in role.at.unread else role
-    return Role(id=path.stem, output={}, at=Place(file, unread=tuple(keys_of(Role))))
+    return Role(id=id, output={}, at=Place(file, unread=tuple(keys_of(Role))))
 
 
-def _without_foreign_keys(head: Node, problems: list[Problem]) -> Node:
+def _own_keys(head: Node, in_file: bool, problems: list[Problem]) -> Node:
     """Shared persona files carry keys such as `color`. A rule or a limit is never passed over."""
     kept = {}
     for key, node in head.children.items():
-        if fix := _ELSEWHERE.get(key):
+        if in_file and (fix := _ELSEWHERE.get(key)):
             problems.append(node.problem("misplaced-key", f"a role has no key '{key}'", fix))
-        elif key != "output_schema" and difflib.get_close_matches(key.lower(), _OURS, 1, 0.75):
+        elif key != "output_schema" and (not in_file or difflib.get_close_matches(key.lower(), _OURS, 1, 0.75)):
             kept[key] = node
     return head.with_children(kept)
 
@@ -155,7 +181,7 @@ def _split(text: str, file: str, problems: list[Problem]) -> tuple[Node, str]:
     return Node(None, file, 1), text
 
 
-def _whole_schema(head: Node, names: dict[str, Any], problems: list[Problem]) -> dict[str, Any]:
+def _whole_schema(head: Node, names: Mapping[str, Any], problems: list[Problem]) -> dict[str, Any]:
     """`output_schema` is another way to give `output`."""
     if (node := head.children.get("output_schema")) is None:
         return {}

@@ -1,15 +1,14 @@
 """Models: one interface, and a module for each provider, imported only when it is used."""
 
-from importlib import import_module
-
 from agency_agents.definition.agency import ModelSpec
 from agency_agents.errors import UsageError, suggest
+from agency_agents.installed import Classes
 from agency_agents.models.base import Model
 
 EMBEDDED = ModelSpec(use="local:")
 """What runs when no model is configured. A key in the environment is never a reason to spend."""
 _COMPATIBLE = ("openai", "gemini", "deepseek", "qwen", "openrouter", "vllm")
-PROVIDERS = {
+_OWN = {
     "local": "local:LocalModel",
     "anthropic": "anthropic:AnthropicModel",
     "llamacpp": "llamacpp:LlamaCppModel",
@@ -17,6 +16,7 @@ PROVIDERS = {
     **dict.fromkeys(_COMPATIBLE, "openai:OpenAIModel"),
     **dict.fromkeys(("bedrock", "vertex", "azure", "pydantic-ai"), "bridge:BridgedModel"),
 }
+PROVIDERS = Classes(__name__, _OWN, "agency_agents.providers", lambda name: name not in ("script", "twin"))
 
 
 def open_model(spec: ModelSpec) -> Model:
@@ -25,6 +25,5 @@ def open_model(spec: ModelSpec) -> Model:
     if not colon or provider not in PROVIDERS:
         fix = "write provider:name; " + suggest(provider, PROVIDERS, "providers")
         raise UsageError("unknown-provider", f"'{spec.use}' does not name a provider", fix)
-    module, _, cls = PROVIDERS[provider].partition(":")
-    model: Model = getattr(import_module(f"{__name__}.{module}"), cls)(spec, name)
+    model: Model = PROVIDERS.load(provider, Model)(spec, name)
     return model

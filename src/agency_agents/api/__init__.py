@@ -1,0 +1,1 @@
+"""The Python API: an agency as an object, loaded from a folder or built in code."""

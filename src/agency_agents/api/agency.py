@@ -1,0 +1,299 @@
+"""The Agency that programs hold. It keeps a Runner open for as long as any call or `with` block needs one."""
+
+from __future__ import annotations
+
+import asyncio
+import copy
+import logging
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Generator, Iterable, Mapping, Sequence
+from contextlib import aclosing, asynccontextmanager, closing
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Generic, Self, TypedDict, Unpack
+
+from msgspec.structs import replace
+
+from agency_agents.api.blocking import wait
+from agency_agents.api.blueprint import Written, as_input, blueprint, home
+from agency_agents.api.outputs import typed_output
+from agency_agents.api.parts import Function, Keys, Line, Role, Step
+from agency_agents.core.events import Question
+from agency_agents.definition import agency as defined
+from agency_agents.definition.code import Blueprint, Code
+from agency_agents.definition.load import find
+from agency_agents.errors import DefinitionError, Problem, UsageError
+from agency_agents.models.base import Model
+from agency_agents.runtime.loading import ModelChoice
+from agency_agents.runtime.runner import Runner
+from agency_agents.runtime.watching import Event, watched
+from agency_agents.store.store import Store
+from agency_agents.views.result import Result, result_of
+
+if TYPE_CHECKING:
+    from typing_extensions import TypeVar
+
+    T = TypeVar("T", default=Any)
+
+    class ResultOf(Result, Generic[T], frozen=True):
+        """To a type checker. At run time it is a Result."""
+
+        output: T | None
+else:
+    from typing import TypeVar
+
+    T, ResultOf = TypeVar("T"), Result
+
+_LOG = logging.getLogger("agency_agents")
+OnEvent = Callable[[Event], object] | None
+
+
+class AgencyKeys(TypedDict, total=False):
+    name: str
+    description: str
+    input: type | Keys
+    output: str | Mapping[str, str]
+    tools: Mapping[str, Any] | Sequence[Function]
+    roles: Sequence[Role]
+    """Those that the flow names only as text."""
+    models: Keys
+    budget: Keys
+    distill: Role | str
+    shadow: str
+
+
+class RunOptions(TypedDict, total=False):
+    budget: Keys | None
+    twin: bool
+    seed: int
+    shadow: bool
+    pause_before: Iterable[str]
+    name: str | None
+    """A run with this name is continued, or started."""
+    outside: bool
+    """The input comes from someone whom you do not trust."""
+    by: str
+
+
+@dataclass
+class _Open:
+    runner: Runner
+    users: int = 0
+    loading: asyncio.Lock = field(default_factory=asyncio.Lock)
+    checked: tuple[defined.Agency, list[Problem]] | None = None
+
+
+class Agency(Generic[T]):
+    """A flow with its roles and tools. The keys are those of agency.yaml.
+
+    `returns` is the type of the output. `model` replaces every model, `store` is where runs
+    are kept, and relative paths start at `folder`, which is by default that of the calling file.
+    """
+
+    def __init__(
+        self,
+        flow: Mapping[str, Step | Keys],
+        *,
+        returns: type[T] | None = None,
+        model: ModelChoice | Model = None,
+        store: str | Path | None = None,
+        folder: str | Path | None = None,
+        **keys: Unpack[AgencyKeys],
+    ) -> None:
+        line = Line.of_caller()
+        self.source: Written | Path = Written({**keys, "flow": flow}, line, Path(folder or home(line)).resolve())
+        self._returns, self._model, self._store = returns, model, store
+        self._open: dict[asyncio.AbstractEventLoop, _Open] = {}
+
+    @classmethod
+    def load(
+        cls,
+        folder: str | Path,
+        *,
+        returns: type[T] | None = None,
+        model: ModelChoice | Model = None,
+        store: str | Path | None = None,
+    ) -> Agency[T]:
+        """A folder, or a bundled agency by name."""
+        agency = cls({}, returns=returns, model=model, store=store)
+        agency.source = find(folder)
+        return agency
+
+    def using(self, *, model: ModelChoice | Model = None, store: str | Path | None = None) -> Self:
+        """A copy with another model or store, as a test wants."""
+        other = copy.copy(self)
+        other._model, other._store, other._open = model or self._model, store or self._store, {}
+        return other
+
+    def check(self) -> list[Problem]:
+        """Its warnings. Raises DefinitionError with every mistake."""
+
+        async def warnings() -> list[Problem]:
+            async with self._opened() as here:
+                return (await self._checked(here))[1]
+
+        return wait(warnings)
+
+    async def run_async(
+        self, input: Any = None, *, on_event: OnEvent = None, **options: Unpack[RunOptions]
+    ) -> ResultOf[T]:
+        """Run until it ends or waits for a person. Text fills the first field of the input."""
+        return await self._follow(lambda here: self._run(here, input, options), on_event)
+
+    async def stream_async(self, input: Any = None, **options: Unpack[RunOptions]) -> AsyncGenerator[Event, None]:
+        """As `run_async`, event by event. The last has the Result as its `data`."""
+        async with (
+            self._opened() as here,
+            aclosing(watched(here.runner, lambda: self._run(here, input, options))) as events,
+        ):
+            async for event in events:
+                yield event
+
+    async def answer_async(
+        self, question: Question | str, choice: str, value: Any = None, *, by: str = "", on_event: OnEvent = None
+    ) -> ResultOf[T]:
+        """Answer a question, and continue its run."""
+        id = question if isinstance(question, str) else question.id
+
+        async def work(here: _Open) -> Result:
+            agency = self._own(here.runner.store, here.runner.store.question(id).run)
+            return self._typed(await here.runner.answer(id, choice, as_input(value), by=by), agency)
+
+        return await self._follow(work, on_event)
+
+    async def resume_async(self, run: str, *, budget: Keys | None = None, on_event: OnEvent = None) -> ResultOf[T]:
+        """Continue a run that this or another process began."""
+
+        async def work(here: _Open) -> Result:
+            agency = self._own(here.runner.store, run)
+            return self._typed(await here.runner.resume(run, budget=budget), agency)
+
+        return await self._follow(work, on_event)
+
+    def run(self, input: Any = None, *, on_event: OnEvent = None, **options: Unpack[RunOptions]) -> ResultOf[T]:
+        """Run until it ends or waits for a person. Text fills the first field of the input."""
+        return wait(lambda: self.run_async(input, on_event=on_event, **options))
+
+    def stream(self, input: Any = None, **options: Unpack[RunOptions]) -> Generator[Event, None, None]:
+        """As `run`, event by event. The last has the Result as its `data`. Leaving early stops the run."""
+        events = self.stream_async(input, **options)
+        try:
+            while event := wait(lambda: anext(events, None)):
+                yield event
+        finally:
+            wait(events.aclose)
+
+    def answer(
+        self, question: Question | str, choice: str, value: Any = None, *, by: str = "", on_event: OnEvent = None
+    ) -> ResultOf[T]:
+        """Answer a question, and continue its run."""
+        return wait(lambda: self.answer_async(question, choice, value, by=by, on_event=on_event))
+
+    def resume(self, run: str, *, budget: Keys | None = None, on_event: OnEvent = None) -> ResultOf[T]:
+        """Continue a run that this or another process began."""
+        return wait(lambda: self.resume_async(run, budget=budget, on_event=on_event))
+
+    def result(self, run: str) -> ResultOf[T]:
+        """How a run stands."""
+        with closing(Store(self._store)) as store:
+            owned, state = store.is_owned(run), store.state(run)
+        return self._typed(result_of(state, owned), self._if_own(run, state.agency))
+
+    def inbox(self) -> list[Question]:
+        """The open questions of this agency's runs."""
+        with closing(Store(self._store)) as store:
+            questions = store.inbox()
+            own = {run for run in {q.run for q in questions} if self._is_own(store.state(run).agency)}
+        return [question for question in questions if question.run in own]
+
+    async def __aenter__(self) -> Self:
+        self._hold()
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        here = self._open[loop := asyncio.get_running_loop()]
+        here.users -= 1
+        if not here.users:
+            del self._open[loop]
+            await here.runner.__aexit__()
+
+    def __enter__(self) -> Self:
+        return wait(self.__aenter__)
+
+    def __exit__(self, *_: object) -> None:
+        wait(self.__aexit__)
+
+    def _hold(self) -> _Open:
+        if (loop := asyncio.get_running_loop()) not in self._open:
+            code, runner = self._code, Runner(self._store, model=self._model, say=_LOG.warning)
+            runner.world.code = code
+            self._open[loop] = _Open(runner)
+        self._open[loop].users += 1
+        return self._open[loop]
+
+    @asynccontextmanager
+    async def _opened(self) -> AsyncIterator[_Open]:
+        here = self._hold()
+        try:
+            yield here
+        finally:
+            await self.__aexit__()
+
+    @cached_property
+    def _definition(self) -> Blueprint | Path:
+        return self.source if isinstance(self.source, Path) else blueprint(self.source)
+
+    @property
+    def _code(self) -> Code | None:
+        return None if isinstance(self._definition, Path) else self._definition.code
+
+    async def _checked(self, here: _Open) -> tuple[defined.Agency, list[Problem]]:
+        async with here.loading:
+            if here.checked is None:
+                here.checked = await here.runner.check(self._definition)
+                for note in (problem for problem in here.checked[1] if problem.note):
+                    _LOG.warning("%s: %s", note.file, note.cause)
+        return here.checked
+
+    async def _run(self, here: _Open, input: Any, options: RunOptions) -> ResultOf[T]:
+        agency, warnings = await self._checked(here)
+        if not options.get("twin") and (lacking := [warning for warning in warnings if not warning.note]):
+            raise DefinitionError(lacking)
+        if (name := options.get("name")) and (earlier := here.runner.store.run_named(name)):
+            agency = self._own(here.runner.store, earlier)
+        if not isinstance(given := as_input(input), str | dict | None):
+            cause = f"the input cannot be a {type(input).__name__}"
+            raise UsageError("bad-input", cause, "give text, a dict of fields, a pydantic model or a dataclass")
+        return self._typed(await here.runner.run(agency, given, **options), agency)
+
+    async def _follow(self, work: Callable[[_Open], Awaitable[Any]], on_event: OnEvent) -> ResultOf[T]:
+        result: ResultOf[T]
+        async with self._opened() as here:
+            if on_event is None:
+                result = await work(here)
+                return result
+            async with aclosing(watched(here.runner, lambda: work(here))) as events:
+                async for event in events:
+                    if isinstance(returned := on_event(event), Awaitable):
+                        await returned
+            result = event.data
+            return result
+
+    def _is_own(self, agency: defined.Agency) -> bool:
+        if isinstance(self._definition, Path):
+            return agency.folder == str(self._definition) and not agency.script
+        return bool(agency.script) and agency.name == self._definition.root.value["name"]
+
+    def _own(self, store: Store, run: str) -> defined.Agency:
+        return self._if_own(run, store.state(run).agency)
+
+    def _if_own(self, run: str, agency: defined.Agency) -> defined.Agency:
+        """Another agency's run must not be given these functions."""
+        if not self._is_own(agency):
+            cause = f"run {run} belongs to another agency, '{agency.name}' of {agency.script or agency.folder}"
+            raise UsageError("other-agency", cause, "use that one; if you have moved it, give it its old `name`")
+        return agency
+
+    def _typed(self, result: Result, agency: defined.Agency) -> ResultOf[T]:
+        typed: Any = replace(result, output=typed_output(result, agency, self._code, self._returns))
+        return typed  # type: ignore[no-any-return]

@@ -1,0 +1,53 @@
+"""Sync calls, served by one event loop in a thread, so that they also work where a loop is running."""
+
+import asyncio
+import os
+import threading
+from collections.abc import Awaitable, Callable
+from concurrent.futures import Future
+from typing import TypeVar
+
+from agency_agents.errors import UsageError
+
+T = TypeVar("T")
+_LOOPS: dict[int, tuple[asyncio.AbstractEventLoop, threading.Thread]] = {}
+"""By process: a fork does not copy threads."""
+_LOCK = threading.Lock()
+
+
+def _loop() -> asyncio.AbstractEventLoop:
+    with _LOCK:
+        if os.getpid() not in _LOOPS:
+            loop = asyncio.new_event_loop()
+            thread = threading.Thread(target=loop.run_forever, name="agency", daemon=True)
+            thread.start()
+            _LOOPS[os.getpid()] = loop, thread
+        loop, thread = _LOOPS[os.getpid()]
+    if thread is threading.current_thread():
+        cause = "a sync call inside an async tool or an on_event callback would wait for itself"
+        raise UsageError("would-block", cause, "await the _async method instead")
+    return loop
+
+
+def wait(work: Callable[[], Awaitable[T]]) -> T:
+    """On Ctrl-C the work is cancelled and waited for, so that its run is released and can be resumed."""
+    loop = _loop()
+    started: Future[asyncio.Task[T]] = Future()
+    ended = threading.Event()
+
+    async def main() -> T:
+        return await work()
+
+    def start() -> None:
+        started.set_result(task := loop.create_task(main()))
+        task.add_done_callback(lambda _: ended.set())
+
+    loop.call_soon_threadsafe(start)
+    try:
+        while not ended.wait(0.2):  # on Windows, a wait with no timeout ignores Ctrl-C
+            pass
+    except BaseException:
+        loop.call_soon_threadsafe(started.result().cancel)
+        ended.wait()
+        raise
+    return started.result().result()

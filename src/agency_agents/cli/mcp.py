@@ -1,0 +1,65 @@
+"""`agency mcp`: agencies as tools for another program's model."""
+
+import sys
+from contextlib import redirect_stdout
+
+import click
+
+from agency_agents.cli.common import json_option, model_choice, model_option, pairs, say
+from agency_agents.cli.running import budget_of, budget_option
+
+
+@click.command()
+@click.argument("agencies", metavar="AGENCY...", nargs=-1, required=True)
+@click.option(
+    "--input", "inputs", multiple=True, metavar="KEY=VALUE", help="Set an input, and hide it from the caller."
+)
+@model_option
+@budget_option
+@click.option("--twin", is_flag=True, help="Use stand-ins for models and outside tools.")
+@click.option("--shadow", is_flag=True, help="Record writes instead of making them.")
+@json_option
+def mcp(
+    agencies: tuple[str, ...],
+    inputs: tuple[str, ...],
+    models: tuple[str, ...],
+    budgets: tuple[str, ...],
+    twin: bool,
+    shadow: bool,
+    as_json: bool,
+) -> None:
+    """Serve agencies as MCP tools, on stdin and stdout.
+
+    \b
+      agency mcp content ./my-team --input docs=./notes
+    """
+    import asyncio
+
+    from agency_agents.tools.base import need
+
+    need("mcp", "mcp", "agency mcp")
+    from mcp.server.stdio import stdio_server
+
+    from agency_agents.mcp_server import Served
+    from agency_agents.runtime.ledger import changed_budget
+    from agency_agents.runtime.runner import Runner
+    from agency_agents.runtime.starting import Options
+
+    async def serve() -> None:
+        async with Runner(model=model_choice(models), say=say) as runner:
+            with redirect_stdout(sys.stderr):  # what tools.py prints must not reach the client
+                loaded = [await runner.load(agency, twin=twin) for agency in agencies]
+            budget = budget_of(budgets)
+            for agency in loaded:  # a mistake is reported now, and not to the caller
+                changed_budget(agency, agency.budget, budget)
+            options = Options(twin=twin, shadow=shadow, budget=budget)
+            server = Served(runner, loaded, pairs(inputs, "--input"), options).server()
+            say(f"Serving {', '.join(agency.name for agency in loaded)} over MCP.")
+            async with stdio_server() as streams:
+                with redirect_stdout(sys.stderr):
+                    await server.run(*streams, server.create_initialization_options())
+
+    asyncio.run(serve())
+
+
+COMMANDS = (mcp,)
