@@ -1,0 +1,146 @@
+import re
+
+import pytest
+from aiohttp import web
+from chat_support import DESK, PUBLIC, desk_models, many, told
+from monitor_site import free_port, mail_server, mail_url
+from server_support import served, until
+from support import serving
+
+from agency_agents import AgencyError, Script
+from agency_agents.server import audience
+from agency_agents.store import marks
+
+pytestmark = pytest.mark.filterwarnings("ignore:'imghdr' is deprecated:DeprecationWarning")
+PLAIN = "flow: {done: {value: finished}}"
+
+
+@pytest.fixture
+def mail(monkeypatch):
+    with mail_server() as mail:
+        monkeypatch.setenv("AGENCY_NOTIFY", mail.url)
+        yield mail
+
+
+def arrived(mail, result):
+    return until(lambda: [message for message in mail.inbox if f"/runs/{result.run}" in message.text])
+
+
+def test_a_question_a_result_and_a_failure_each_come_once_from_two_servers(team, mail):
+    agency = team(**DESK)
+    before = agency.answer(agency.run("old", desk_models()), "approve", model=desk_models())
+    with told() as first, told() as second:
+        waiting = agency.run("tea", desk_models())
+        (asked,) = arrived(mail, waiting)
+        assert asked.subject == "[team] A run is waiting for your answer."
+        assert asked.text.strip() == f"{waiting.questions[0].text}\n{PUBLIC}/runs/{waiting.run}"
+        agency.answer(waiting, "approve", model=desk_models())
+        until(lambda: len(mail.inbox) == 2)
+        agency.run("a twin's run is not this server's", twin=True)
+        agency.write("agency.yaml", "input: {request: string}\nflow: {draft: {role: writer, on_failure: fail}}")
+        failed = agency.run("茶", Script())
+        assert failed.reason in arrived(mail, failed)[0].text
+    assert [message.subject for message in mail.inbox[1:]] == ["[team] The run has succeeded.", "[team] 运行失败。"]
+    assert (first + second, any(before.run in message.text for message in mail.inbox)) == ([], False)
+
+
+def test_what_happens_while_no_server_runs_comes_in_one_message(team, mail):
+    agency = team(**DESK)
+    with told():
+        arrived(mail, agency.run("told before the restart", desk_models()))
+        agency.write("agency.yaml", PLAIN)
+        arrived(mail, agency.run())  # by now the first has been marked
+        until(lambda: not agency.using(held))
+    many(agency, 40)
+    agency.write("agency.yaml", "flow: {tone: {ask: Formal?}}")
+    waiting = agency.run()
+    with told():
+        (message,) = arrived(mail, waiting)
+        arrived(mail, agency.run())
+    assert (message.subject, len(mail.inbox)) == ("[team] News of 41 runs", 4)
+    assert message.text.startswith("A run is waiting for your answer.\nFormal?")
+    assert (len(re.findall("/runs/r-", message.text)), "36 succeeded" in message.text) == (5, True)
+
+
+def test_the_mark_forgets_ended_runs_and_none_is_told_again(team, mail, monkeypatch):
+    async def mark(runner):
+        return "".join(marks.under(runner.store.db, "told/").values())
+
+    agency = team("flow: {tone: {ask: Formal?}}")
+    with told():
+        arrived(mail, waiting := agency.run())
+        agency.write("agency.yaml", PLAIN)
+        arrived(mail, ended := agency.run())
+        until(lambda: ended.run in agency.using(mark))
+        with monkeypatch.context() as later:
+            later.setattr(audience, "LATE_SECONDS", 0)
+            until(lambda: ended.run not in agency.using(mark))
+        arrived(mail, agency.run())
+    assert (waiting.run in agency.using(mark), len(mail.inbox)) == (True, 3)
+
+
+def test_a_damaged_journal_holds_up_no_other_run(team, mail):
+    async def damage(runner):
+        with runner.store.db.transaction():
+            runner.store.db.change("UPDATE entries SET events = ?", b"broken")
+
+    agency = team(PLAIN)
+    with told():
+        pass
+    agency.run()
+    agency.using(damage)
+    with told() as warnings:
+        arrived(mail, agency.run())
+    assert ["cannot be read" in warning for warning in warnings] == [True]
+
+
+async def held(runner):
+    return runner.store.db.query("SELECT resource FROM leases")
+
+
+def test_a_mail_server_that_is_down_gets_it_later_and_holds_up_no_other(team, mail, monkeypatch):
+    port = free_port()
+    monkeypatch.setenv("AGENCY_NOTIFY", f"{mail_url(port)} {mail.url}")
+    with told() as warnings:
+        result = team(PLAIN).run()
+        until(lambda: len(warnings) >= 2 and mail.inbox)
+        with mail_server(port) as late:
+            arrived(late, result)
+    assert (result.status, len(mail.inbox), len(late.inbox)) == ("succeeded", 1, 1)
+
+
+def test_a_message_that_is_never_confirmed_is_not_sent_for_ever(team, monkeypatch):
+    async def handler(request):
+        tries.append(await request.json())
+        return web.Response(status=504)
+
+    tries = []
+    with serving(handler) as url:
+        monkeypatch.setenv("no_proxy", "127.0.0.1")
+        monkeypatch.setenv("AGENCY_NOTIFY", url.replace("http", "json"))
+        with told() as warnings:
+            team(PLAIN).run()
+            until(lambda: any("is not sent again" in warning for warning in warnings))
+    assert len(tries) == 5
+
+
+def test_the_command_sends_only_the_chosen_topics_with_the_public_address(team, mail):
+    agency = team("flow: {tone: {ask: Formal?}}")
+    with served(agency.folder, env={"AGENCY_NOTIFY_ON": "questions", "AGENCY_URL": f"{PUBLIC}/"}) as server:
+        agency.write("agency.yaml", PLAIN)
+        agency.run()
+        agency.write("agency.yaml", "flow: {tone: {ask: Formal?}}")
+        run = server.start()
+        until(lambda: mail.inbox)
+    assert [message.text.split() for message in mail.inbox] == [["Formal?", f"{PUBLIC}/runs/{run}"]]
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [("AGENCY_NOTIFY", "nothing://secret"), ("AGENCY_NOTIFY_ON", "failure"), ("AGENCY_SLACK_CHANNEL", "#team")],
+)
+def test_a_wrong_setting_is_refused_at_the_start(monkeypatch, name, value):
+    monkeypatch.setenv(name, value)
+    with pytest.raises(AgencyError, match=name) as raised, told():
+        pass
+    assert "secret" not in str(raised.value)
