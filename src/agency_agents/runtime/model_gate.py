@@ -57,7 +57,8 @@ async def call_model(job: Job, frame: Frame, messages: tuple[Message, ...], foll
                 used = charge(reply.usage, spec.price) if reply.usage else reserved
                 if reply.cut_short and reserved.output_tokens < cap:  # not the model's fault
                     return ev.Fault("budget", "the budget cut its reply short", True), used
-                return msgspec.structs.replace(reply, usage=None), used
+                reply = msgspec.structs.replace(reply, usage=None)
+                return run.world.redact(reply) if run.world.leaks(reply) else reply, used
 
             new = ev.Payload(messages[known:])
             intent = ev.CallStarted(

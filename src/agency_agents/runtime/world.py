@@ -28,6 +28,7 @@ from agency_agents.values import digest, dumps, plain
 T = TypeVar("T")
 _SHORTEST_SECRET = 6
 """Hiding anything shorter would garble ordinary text."""
+_SURELY_A_KEY = 12
 _SECRET_NAME = re.compile(r"(?:^|_)(?:(?:API)?KEY|TOKEN|SECRET|PASSWORD)$", re.IGNORECASE)
 
 
@@ -43,7 +44,7 @@ class World:
         self._secrets: list[str] = []
         """As JSON writes them, the longest first."""
         # Python tools read their keys from the environment without telling us.
-        self._hide(v for k, v in os.environ.items() if _SECRET_NAME.search(k) and len(v) >= 12)
+        self._hide(v for k, v in os.environ.items() if _SECRET_NAME.search(k) and len(v) >= _SURELY_A_KEY)
         self._hide(url for url in [os.environ.get("AGENCY_STORE", "")] if "://" in url)  # it may hold a password
         self._calls: set[asyncio.Task[Any]] = set()
         self.limiters = Limiters()
@@ -111,6 +112,11 @@ class World:
         kept = [text for text in texts if len(text) >= _SHORTEST_SECRET]
         forms = {dumps(form)[1:-1] for text in kept for form in (text, quote(text, safe=""))}
         self._secrets = sorted({*self._secrets, *forms}, key=len, reverse=True)
+
+    def leaks(self, value: object) -> bool:
+        """Whether it holds a secret too long to be an ordinary word."""
+        text = dumps(value) if self._secrets else ""
+        return any(secret in text for secret in self._secrets if len(secret) >= _SURELY_A_KEY)
 
     def redact(self, value: T) -> T:
         """A plain copy without any secret that a model or tool can have been given."""
