@@ -4,6 +4,8 @@ from typing import Any
 
 from msgspec import Struct
 
+from agency_agents.core.usage import Usage
+
 
 class Made(Struct, frozen=True, omit_defaults=True):
     """Where a reused output was really made."""
@@ -57,3 +59,6 @@ class Fork(Struct, frozen=True, omit_defaults=True):
     """Those that its ancestors' tools returned, which a model may therefore fetch."""
     memory: dict[str, Any] | None
     """Project memory, as its origin read it."""
+    output: Any
+    usage: Usage
+    """Its origin's, for comparison."""

@@ -44,7 +44,7 @@ async def take(job: Job, offer: Offer | Edit) -> Any:
 async def _reused(offer: Offer, job: Job) -> Any:
     job.record("reused", f"reused from '{offer.made.task}' of {offer.made.run}", offer.made)
     for n, (kind, text) in enumerate(offer.caveats, 1):
-        job.at(f"caveat-{n}").record(kind, text)
+        job.at(f"caveat-{n}").record("gap" if kind == "refusal" else kind, text)
     for n, added in enumerate(offer.added, 1):
         here = job.at(f"added-{n}")
         task = await subtask(here, job.agency.flow[added.step].by, partial(_reused, added), added.step, added.goal)
@@ -53,7 +53,7 @@ async def _reused(offer: Offer, job: Job) -> Any:
         version = here.record("version", data=job.flow.artifact(added.step).version).data
         job.attempt.reading.advance(added.step, version)
     if offer.skipped is not None:
-        raise Skipped(offer.skipped)
+        raise Skipped(offer.skipped, "failed")
     job.attempt.cited = offer.sources
     job.attempt.outside |= offer.outside
     return offer.output

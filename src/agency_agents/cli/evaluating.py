@@ -1,0 +1,134 @@
+"""`agency eval`: scored cases, for one agency or side by side."""
+
+import re
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from agency_agents.cli import running
+from agency_agents.cli.common import json_option, model_choice, model_option, out, out_json, say, table
+
+if TYPE_CHECKING:
+    from agency_agents.views.scores import Score
+
+_FOLDER = click.Path(file_okay=False, path_type=Path)
+
+
+@click.command("eval")
+@click.argument("agencies", metavar="AGENCY...", nargs=-1, required=True)
+@model_option
+@click.option("--judge-model", metavar="MODEL", help="The judge's model. By default it is one of the first column's.")
+@click.option("--evals", type=_FOLDER, metavar="DIR", help="The cases, instead of the first agency's evals/.")
+@click.option("--case", "names", multiple=True, metavar="NAME", help="Only this case.")
+@click.option("--repeat", default=1, type=click.IntRange(1, 1000), show_default=True, help="Runs of each case.")
+@click.option(
+    "--threshold", default=1.0, type=click.FloatRange(0, 1), show_default=True, metavar="SHARE",
+    help="Exit with 1 if the last column's pass rate is below this.",
+)  # fmt: skip
+@click.option("--twin", is_flag=True, help="Use stand-ins for models and outside tools. No judge is asked.")
+@running.budget_option
+@click.option("--concurrency", default=4, type=click.IntRange(1), show_default=True, help="Runs at once.")
+@click.option("--keep", type=_FOLDER, metavar="DIR", help="Keep the runs in a new store in this folder.")
+@json_option
+def evaluate(agencies: tuple[str, ...], models: tuple[str, ...], threshold: float, as_json: bool, **given: Any) -> None:
+    """Run the cases in an agency's evals/, with writes shadowed, and score them.
+
+    Name two agencies, or two models, to compare them side by side.
+
+    \b
+      agency eval content --twin
+      agency eval my-team --model openai:gpt-4.1 --model openai:gpt-4.1-mini --repeat 3
+      agency eval ../main/my-team my-team --threshold 0.8
+    """
+    import tempfile
+
+    from agency_agents.cli.following import looking, using_runner
+    from agency_agents.cli.progress import bar
+    from agency_agents.errors import UsageError
+    from agency_agents.runtime.evaluation import Evaluation
+
+    tiers = tuple(model for model in models if re.match(r"\w+=", model))
+    general = [(model,) for model in models if model not in tiers] or [()]
+    columns = [(agency, one) for agency in agencies for one in general]
+    keep, twin, budget = given["keep"], given["twin"], running.budget_of(given["budgets"])
+    if keep and keep.exists() and any(keep.iterdir()):
+        raise UsageError("not-empty", f"{keep} has files in it", "name a new or empty folder for --keep")
+
+    async def load(runner: Any) -> Any:
+        loaded = [await runner.load(agency, twin=twin, model=model_choice((*one, *tiers))) for agency, one in columns]
+        judges = given["judge_model"] and await runner.load(agencies[0], twin=twin, model=given["judge_model"])
+        return loaded, judges or loaded[0]
+
+    loaded, judges = looking(load)
+    cases = _cases(loaded, given["evals"], given["names"])
+
+    async def run_all(runner: Any) -> list["Score"]:
+        runner.listeners.clear()  # nobody is to be told of these runs
+        runner.on_commit.clear()
+        each = (Evaluation(runner, agency, judges, twin, budget) for agency in loaded)
+        return [await one.run(cases, given["repeat"], given["concurrency"], lambda _: advance("")) for one in each]
+
+    with tempfile.TemporaryDirectory() as scratch, bar(len(loaded) * len(cases) * given["repeat"], "runs") as advance:
+        scores = using_runner(run_all, store=keep or scratch)
+    passes = scores[-1].pass_rate >= threshold
+    labels = [" ".join([agency] * (len(agencies) > 1 or not one) + list(one)) for agency, one in columns]
+    if as_json:
+        out_json({"ok": passes, "threshold": threshold, "results": scores})
+    else:
+        out(_in_words(labels, scores))
+    if twin and any(case.judge for case in cases):
+        say("note: on twins no judge was asked")
+    if any(score.passed < score.runs for score in scores):
+        say(f"Look at a run: AGENCY_STORE={keep} agency show RUN" if keep else "To look at the runs, add --keep DIR.")
+    if not passes:
+        say(f"The pass rate of {scores[-1].pass_rate:.1%} is below the threshold of {threshold:.1%}.")
+    click.get_current_context().exit(int(not passes))
+
+
+def _cases(agencies: list[Any], folder: Path | None, names: tuple[str, ...]) -> list[Any]:
+    """They must suit every column."""
+    from agency_agents.definition import cases, code
+    from agency_agents.errors import UsageError, suggest
+
+    home = Path(agencies[0].folder)
+    functions = [name for name, value in code.load_code(home).items() if callable(value)]
+    found, *_ = [cases.load_cases(folder or home / cases.FOLDER, agency, functions) for agency in agencies]
+    known = [case.name for case in found]
+    for name in (name for name in names if name not in known):
+        raise UsageError("unknown-case", f"there is no case '{name}'", suggest(name, known, "cases"))
+    return [case for case in found if not names or case.name in names]
+
+
+def _in_words(labels: list[str], scores: list["Score"]) -> str:
+    from collections import defaultdict
+
+    from agency_agents.cli.progress import money
+
+    def cell(passes: list[bool]) -> str:
+        return f"{sum(passes)}/{len(passes)}" if len(passes) > 1 else "pass" if passes[0] else "FAIL"
+
+    by_case: dict[str, list[list[bool]]] = defaultdict(lambda: [[] for _ in scores])
+    for column, score in enumerate(scores):
+        for trial in score.trials:
+            by_case[trial.case][column].append(not trial.faults)
+    rows = [
+        ["", *labels],
+        *([name, *map(cell, columns)] for name, columns in by_case.items()),
+        [""] * (1 + len(scores)),
+    ]
+    rows += [
+        ["pass rate", *(f"{s.pass_rate:.0%} ({s.passed} of {s.runs})" for s in scores)],
+        ["95% interval", *(f"{s.interval[0]:.0%} to {s.interval[1]:.0%}" for s in scores)],
+        ["cost", *(f"{money(s.cost_usd)}, {s.tokens:,} tokens" for s in scores)],
+        *([["judging", *(money(s.judge_cost_usd) for s in scores)]] * any(s.judge_cost_usd != 0 for s in scores)),
+        ["latency", *(", ".join(f"{k} {v:.1f}s" for k, v in s.latency_seconds.items()) for s in scores)],
+        ["failed most", *(next((f"{r} ({n})" for r, n in s.failed_by_role.items()), "nobody") for s in scores)],
+    ]
+    faults = [
+        f"{f'{label}: ' * (len(labels) > 1)}{trial.case} ({trial.run}): {fault}"
+        for label, score in zip(labels, scores, strict=True)
+        for trial in score.trials
+        for fault in trial.faults
+    ]
+    return "\n".join([table(rows), *[""] * bool(faults), *faults])

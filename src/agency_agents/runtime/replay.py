@@ -1,0 +1,300 @@
+"""Replay: the journal is folded again, and at each result the code that made it is run again.
+
+A task may run any number of times, so just before its end it is run from the top against the outcomes
+recorded so far. It must ask for exactly those calls, and its next event must be the recorded one. The
+scheduler is put to the same test at each step. Nothing can be called or stored, since the first event
+that either would add is caught instead, and an intent comes before every call.
+"""
+
+import asyncio
+import re
+import tempfile
+from collections import defaultdict
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import closing, suppress
+from pathlib import Path
+from typing import Any, Literal
+
+import msgspec
+from msgspec import Struct
+from msgspec.structs import replace
+
+from agency_agents.core import events as ev
+from agency_agents.core.state import RunState
+from agency_agents.core.workbench import FINISHED, Call, Task
+from agency_agents.definition.agency import Budget, ModelSpec
+from agency_agents.definition.expressions import ExpressionError
+from agency_agents.errors import AgencyError, DefinitionError
+from agency_agents.models import open_model
+from agency_agents.models.base import Model
+from agency_agents.models.script import Script
+from agency_agents.runtime.attempts import perform
+from agency_agents.runtime.journal import Commits, Journal
+from agency_agents.runtime.program import Program
+from agency_agents.runtime.run import Halted, Run, Waiting
+from agency_agents.runtime.runner import PROCEDURES, Runner
+from agency_agents.runtime.scheduler import Scheduler
+from agency_agents.runtime.stage import Stage
+from agency_agents.runtime.twins import Faults, TwinModel
+from agency_agents.runtime.world import World
+from agency_agents.store.store import Store, Tail
+from agency_agents.views.revisions import diff
+
+_OF_THE_MOMENT = ("lease", "check-error", "no-origin", "missing-key", "missing-extra", "no-model", "bad-model")
+"""Failures that came from the machine and not from a call, so they are taken as recorded."""
+_NO_LIMIT = Budget(cost_usd=1e18, tokens=10**18, model_calls=10**18, tool_calls=10**18, time=1e18)
+
+
+class Divergence(Struct, frozen=True):
+    key: str
+    cause: str
+    diff: list[str] = []
+    """Lines with - are as recorded, and those with + as replayed."""
+
+
+class Replayed(Struct):
+    tasks: int = 0
+    calls: int = 0
+    """Whose request was made again, and matched."""
+    checks_as_recorded: int = 0
+    """Calls of a Python check whose code is not here."""
+    divergence: Divergence | None = None
+
+
+class _Diverged(Exception):
+    pass
+
+
+async def replay(runner: Runner, run: str) -> Replayed:
+    start, *events = runner.store.events(run)
+    assert isinstance(start, ev.RunStarted)
+    with tempfile.TemporaryDirectory() as scratch, closing(Store(scratch)) as store:  # for leases
+        world = _Nothing(Path(scratch), runner.world, twin=start.twin is not None)
+        try:
+            return await _Replay(RunState(run, replace(start, twin=None)), world, store).through(events)
+        finally:
+            await world.close()
+
+
+class _Nothing(World):
+    """Its models are never prepared or called. They only say how a request to them is shaped."""
+
+    def __init__(self, scratch: Path, real: World, twin: bool) -> None:
+        super().__init__(scratch, real.only_model, lambda line: None)
+        self.code, self._twin = real.code, twin
+        self._shapes: dict[int, Model] = {}
+
+    def model(self, spec: ModelSpec) -> Model:
+        if self.only_model and self.only_model.spec.use == spec.use:
+            return self.only_model
+        if id(spec) not in self._shapes:
+            self._shapes[id(spec)] = shape = Script()
+            with suppress(AgencyError):  # it was a Script, or another model made in Python
+                real = open_model(spec)
+                like = TwinModel if self._twin else real
+                shape.takes_choices, shape.one_stage_tools = like.takes_choices, like.one_stage_tools
+                shape.window = like.window
+        return self._shapes[id(spec)]
+
+
+class _Catcher(Journal):
+    made: ev.AnyEvent | None = None
+    halt: Callable[[], Halted]
+
+    def add(self, event: ev.AnyEvent) -> None:
+        if isinstance(event, ev.Decided) and event.kind == "revision":  # the first release did not record these
+            return
+        self.made = self.made or event
+        raise self.halt()
+
+
+class _Calls(dict[str, Call]):
+    """Notes which recorded calls have not been asked for again."""
+
+    def __init__(self) -> None:
+        self.unasked: defaultdict[str, dict[str, None]] = defaultdict(dict)
+        """Their keys, by task."""
+
+    def get(self, key: str, default: Any = None) -> Any:
+        if key in self:
+            self.unasked[self[key].started.task].pop(key, None)
+        return super().get(key, default)
+
+
+class _NeverSettled(asyncio.Event):
+    async def wait(self) -> Literal[True]:
+        raise Halted  # the calls in flight will not end while a task is replayed
+
+
+class _Rerun(Run):
+    def stage(self, id: str) -> Stage:
+        stage = super().stage(id)
+        if not isinstance(vars(stage.program).get("functions"), defaultdict):
+            functions: dict[str, Any] = {}
+            with suppress(DefinitionError):
+                functions |= stage.program.functions
+            stage.program.functions = defaultdict(lambda: _gone, functions)
+        return stage
+
+
+def _gone(output: Any) -> str:
+    return "this check is no longer in tools.py"
+
+
+class _Steps(Scheduler):
+    def due(self) -> list[str]:
+        return [name for name, step in self.flow.agency.flow.items() if self._is_due(step)]
+
+    async def start(self, recorded: ev.StepStarted, afresh: bool) -> None:
+        step = self.flow.agency.flow[recorded.step]
+        if afresh or self._is_due(step):
+            self._start_step(step, afresh)
+
+    def has_expired(self, name: str, at: float) -> bool:
+        ttl = self.flow.agency.flow[name].ttl
+        return ttl is not None and name in self.flow.steps and at - self.flow.artifact(name).at > ttl
+
+
+class _Replay:
+    def __init__(self, state: RunState, world: World, store: Store) -> None:
+        self._state, self._report = state, Replayed()
+        state.calls = self._calls = _Calls()
+        self._journal = _Catcher(state, Tail(state.id), Commits(store), [])
+        program = Program(state.agency, given=world.code)
+        self._run = run = _Rerun(self._journal, program, world, store, PROCEDURES, 0, Faults(), settled=_NeverSettled())
+        run.allowance = None
+        self._journal.halt = lambda: run.halt("stopped", "replay", "")
+
+    async def through(self, events: Sequence[ev.AnyEvent]) -> Replayed:
+        state, report = self._state, self._report
+        try:
+            for event in events:
+                state.budget = _NO_LIMIT  # where it ran out is on record
+                await self._before(event)
+                state.apply(event)
+                if isinstance(event, ev.CallStarted):
+                    self._calls.unasked[event.task][event.key] = None
+            await self._unfinished()
+        except _Diverged as diverged:
+            report.divergence = diverged.args[0]
+        report.calls = len(self._calls) - sum(map(len, self._calls.unasked.values()))
+        return report
+
+    async def _before(self, event: ev.AnyEvent) -> None:
+        if isinstance(event, ev.TaskMoved) and event.state in FINISHED and event.code != "expired":
+            await self._task(self._state.tasks[event.task], event)
+            self._report.tasks += 1
+        elif isinstance(event, ev.Decided) and event.kind == "failure":
+            task, code = self._state.tasks[event.task], event.data["failure"]["code"]
+            if code == "diverged":  # an upgrade cut this attempt short
+                self._calls.unasked.pop(task.id, None)
+            else:
+                await self._task(task, None if code in _OF_THE_MOMENT else event)
+        elif isinstance(event, ev.Decided) and event.kind == "called":
+            task = self._state.tasks[event.task]
+            if any(f is not _gone for f in self._run.stage(task.card.flow).program.functions.values()):
+                await self._task(task, event)
+            else:
+                self._report.checks_as_recorded += 1
+        elif isinstance(event, ev.StepStarted):
+            await self._step(event)
+        elif isinstance(event, ev.RunMoved):
+            self._ending(event)
+
+    async def _caught(self, work: Awaitable[None]) -> ev.AnyEvent | None:
+        """The first event that the work would add."""
+        self._journal.made = self._run.halted = None
+        with suppress(Halted, Waiting):
+            await work
+        if self._run.crash:
+            raise self._run.crash
+        return self._journal.made
+
+    async def _again(self, task: Task) -> ev.AnyEvent | None:
+        while task.card.parent:
+            task = self._state.tasks[task.card.parent]
+        return await self._caught(perform(self._run, task, PROCEDURES.work, self._state.step_of(task).on_failure))
+
+    async def _task(self, task: Task, recorded: ev.AnyEvent | None) -> None:
+        """With nothing `recorded`, it only has to get as far as it did."""
+        made = await self._again(task)
+        if isinstance(made, ev.Decided) and (found := re.match(r"the request at (.*) is not the one", made.text)):
+            call = self._calls.pop(found[1])  # so that the task shows what it would send instead
+            sent = await self._again(task)
+            lines = _diff(call.started, sent, ("target", "frame", "input")) if isinstance(sent, ev.CallStarted) else []
+            raise _Diverged(Divergence(found[1], f"the request to {call.started.target} differs", lines))
+        if key := next(iter(self._calls.unasked[task.id]), None):
+            if isinstance(made, ev.Decided | ev.CallStarted | ev.Asked) and made.key != getattr(recorded, "key", ""):
+                raise _Diverged(Divergence(made.key, f"the replay {_did(made)}; the run went on to {key}"))
+            cause = f"the run called {self._calls[key].started.target} here, and the replay does not"
+            raise _Diverged(Divergence(key, cause))
+        if recorded:
+            _compare(task.id, recorded, made)
+
+    async def _unfinished(self) -> None:
+        """Tasks that wait, or that a stop or a crash cut short."""
+        tasks = [task for task in self._state.tasks.values() if task.state not in FINISHED]
+        for task in tasks:
+            task.state = "running"
+        self._state.apply(ev.RunMoved("stopped"))  # no call is in flight
+        for task in tasks:
+            if self._calls.unasked[task.id] and not any(t.state in FINISHED for t in self._state.lineage(task)):
+                await self._task(task, None)
+
+    async def _step(self, recorded: ev.StepStarted) -> None:
+        steps = _Steps(self._run, self._run.stage(recorded.flow))
+        made = await self._caught(steps.start(recorded, afresh=False))
+        if _facts(made) != _facts(recorded) and steps.has_expired(recorded.step, recorded.at):
+            made = await self._caught(steps.start(recorded, afresh=True))
+        _compare(f"{recorded.flow}/{recorded.step}".lstrip("/"), recorded, made)
+
+    def _ending(self, recorded: ev.RunMoved) -> None:
+        steps, state = _Steps(self._run, self._run.top), self._state
+        if recorded.status == "succeeded":
+            if not steps.settled:
+                raise _Diverged(Divergence("output", "the run ended here, and the replay has steps still to do"))
+            try:
+                output = ev.Payload(steps.output())
+            except ExpressionError as error:
+                raise _Diverged(Divergence("output", f"in the replay, the output {error.cause}")) from None
+            _compare("output", recorded, replace(recorded, output=output))
+        elif recorded.status == "waiting" and all(question.task for question in state.open_questions()):
+            for name in steps.due():
+                if name not in state.steps and not steps.program.perishables[name]:
+                    raise _Diverged(Divergence(name, "the replay starts this step, where the run waited"))
+
+
+def _compare(key: str, recorded: ev.AnyEvent, made: ev.AnyEvent | None) -> None:
+    if _facts(made) == _facts(recorded):
+        return
+    key = getattr(made, "key", "") or getattr(recorded, "key", "") or key
+    if made and _did(made) == _did(recorded):
+        raise _Diverged(Divergence(key, f"the replay {_did(made)} too, but differently", _diff(recorded, made)))
+    cause = f"the journal {_did(recorded)}, and the replay {_did(made)}"
+    raise _Diverged(Divergence(key, cause, _diff(recorded, made) if type(made) is type(recorded) else []))
+
+
+def _facts(event: ev.AnyEvent | None) -> Any:
+    return event and msgspec.json.decode(msgspec.json.encode(replace(event, at=0), enc_hook=lambda part: part.value))
+
+
+def _diff(recorded: ev.AnyEvent, made: ev.AnyEvent, only: Sequence[str] = ()) -> list[str]:
+    both = (_facts(recorded), _facts(made))
+    return diff(*({k: v for k, v in facts.items() if k in only or not only} for facts in both))
+
+
+def _did(event: ev.AnyEvent | None) -> str:
+    match event:
+        case ev.TaskMoved():
+            return f"has '{event.task}' {event.state}"
+        case ev.CallStarted():
+            return f"calls {event.target}"
+        case ev.Decided():
+            return "runs a Python check" if event.kind == "called" else f"records '{event.kind}' ({event.text})"
+        case ev.Asked():
+            return "asks a person"
+        case ev.StepStarted():
+            return f"starts '{event.step}'"
+        case ev.RunMoved():
+            return "ends"
+    return "goes no further" if event is None else f"adds a {type(event).__name__}"

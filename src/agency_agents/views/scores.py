@@ -1,0 +1,73 @@
+"""An evaluation's results, summed up."""
+
+from collections import Counter
+from math import sqrt
+from statistics import median
+
+from msgspec import Struct
+
+_Z = 1.959964
+
+
+class Trial(Struct, frozen=True):
+    """One run of one case."""
+
+    case: str
+    run: str
+    status: str
+    faults: list[str]
+    """With none, it passed."""
+    blamed: list[str]
+    """The roles or tools at which it stopped, or that made what failed a check."""
+    seconds: float
+    cost_usd: float | None
+    tokens: int
+    judge_cost_usd: float | None = 0
+
+
+class Score(Struct, frozen=True):
+    agency: str
+    models: list[str]
+    cases: int
+    runs: int
+    passed: int
+    pass_rate: float
+    interval: tuple[float, float]
+    cost_usd: float | None
+    judge_cost_usd: float | None
+    tokens: int
+    latency_seconds: dict[str, float]
+    failed_by_role: dict[str, int]
+    """The most first."""
+    trials: list[Trial]
+
+
+def score(agency: str, models: list[str], trials: list[Trial]) -> Score:
+    cases, passed = len({trial.case for trial in trials}), sum(not trial.faults for trial in trials)
+    seconds = sorted(trial.seconds for trial in trials)
+    return Score(
+        agency=agency,
+        models=models,
+        cases=cases,
+        runs=len(trials),
+        passed=passed,
+        pass_rate=passed / len(trials),
+        interval=wilson(passed / len(trials), cases),  # repeats of a case are not independent, so they do not narrow it
+        cost_usd=_total([trial.cost_usd for trial in trials]),
+        judge_cost_usd=_total([trial.judge_cost_usd for trial in trials]),
+        tokens=sum(trial.tokens for trial in trials),
+        latency_seconds={"p50": median(seconds), "p95": seconds[round(0.95 * (len(seconds) - 1))]},
+        failed_by_role=dict(Counter(role for trial in trials for role in trial.blamed).most_common()),
+        trials=trials,
+    )
+
+
+def wilson(rate: float, n: int) -> tuple[float, float]:
+    """The 95% score interval."""
+    centre, half = rate + _Z**2 / (2 * n), _Z * sqrt(rate * (1 - rate) / n + _Z**2 / (4 * n**2))
+    scale = 1 + _Z**2 / n
+    return abs(round((centre - half) / scale, 4)), round((centre + half) / scale, 4)
+
+
+def _total(costs: list[float | None]) -> float | None:
+    return None if None in costs else round(sum(filter(None, costs)), 9)
