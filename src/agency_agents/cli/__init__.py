@@ -5,7 +5,7 @@ Commands import the runtime inside their bodies, so that `--help` stays quick.
 
 import click
 
-from agency_agents.cli import creating, deploying, inspecting, mcp, memory, running, serving, tools
+from agency_agents.cli import creating, deploying, evaluating, inspecting, mcp, memory, redoing, running, serving, tools
 from agency_agents.cli.common import Commands
 
 
@@ -28,6 +28,8 @@ def main() -> None:
 for _command in (
     *creating.COMMANDS,
     *running.COMMANDS,
+    *redoing.COMMANDS,
+    evaluating.evaluate,
     *inspecting.COMMANDS,
     *serving.COMMANDS,
     *deploying.COMMANDS,

@@ -88,9 +88,9 @@ async def _users_check(job: Job, name: str, function: Callable[..., Any], output
     work = job.run.world.spawn(run_function(function, *copy.deepcopy([output, *reads])))
     try:
         async with asyncio.timeout(CHECK_SECONDS):
-            reasons = _reasons(await asyncio.shield(work), name)
+            reasons = reasons_in(await asyncio.shield(work), name)
     except (ValueError, AssertionError) as error:
-        reasons = _reasons(str(error) or False, name)
+        reasons = reasons_in(str(error) or False, name)
     except Exception as error:
         said = f"{type(error).__name__}: {error}" if work.done() else f"over {CHECK_SECONDS}s"
         cause = job.run.world.redact(f"the check '{name}' itself broke: {said}")
@@ -98,7 +98,7 @@ async def _users_check(job: Job, name: str, function: Callable[..., Any], output
     return list(job.record("called", data=job.run.world.redact(reasons)).data)
 
 
-def _reasons(result: Any, name: str) -> list[str]:
+def reasons_in(result: Any, name: str) -> list[str]:
     if result is None or result == "":
         return []
     if isinstance(result, str):

@@ -134,12 +134,13 @@ def _partial(state: RunState) -> dict[str, Any]:
     }
 
 
+def caveats_in(state: RunState) -> list[ev.Decided]:
+    decisions = state.decisions.values()
+    return [d for d in decisions if d.kind in _WORTH_KNOWING or (d.kind == "refusal" and d.data["code"] == "rejected")]
+
+
 def _caveats(state: RunState) -> list[str]:
-    caveats = [
-        f"{d.task}: {d.text.splitlines()[0].rstrip(':')}"
-        for d in state.decisions.values()
-        if d.kind in _WORTH_KNOWING or (d.kind == "refusal" and d.data["code"] == "rejected")
-    ]
+    caveats = [f"{d.task}: {d.text.splitlines()[0].rstrip(':')}" for d in caveats_in(state)]
     caveats += [
         f"{state.questions[id].task}: {answer.by} chose to skip it"
         for id, answer in state.answers.items()
