@@ -54,11 +54,7 @@ async def call_model(job: Job, frame: Frame, messages: tuple[Message, ...], foll
 
             async def perform() -> gate.Outcome:
                 reply = await model.reply(Request(frame, messages, reserved.output_tokens, here.key))
-                used = charge(reply.usage, spec.price) if reply.usage else reserved
-                if reply.cut_short and reserved.output_tokens < cap:  # not the model's fault
-                    return ev.Fault("budget", "the budget cut its reply short", True), used
-                reply = msgspec.structs.replace(reply, usage=None)
-                return run.world.redact(reply) if run.world.leaks(reply) else reply, used
+                return _outcome(job, reply, reserved, cap)
 
             new = ev.Payload(messages[known:])
             intent = ev.CallStarted(
@@ -73,6 +69,15 @@ async def call_model(job: Job, frame: Frame, messages: tuple[Message, ...], foll
     job.attempt.usage += call.usage
     ledger.tokens_left(job)
     return call.result if isinstance(call.result, Reply) else msgspec.convert(call.result, Reply)
+
+
+def _outcome(job: Job, reply: Reply, reserved: Usage, cap: int) -> gate.Outcome:
+    assert job.attempt.model
+    used = charge(reply.usage, job.attempt.model.price) if reply.usage else reserved
+    if reply.cut_short and reserved.output_tokens < cap:  # not the model's fault
+        return ev.Fault("budget", "the budget cut its reply short", True), used
+    reply, world = msgspec.structs.replace(reply, usage=None), job.run.world
+    return world.redact(reply) if world.leaks(reply) else reply, used
 
 
 def _output_cap(job: Job, frame: Frame, messages: tuple[Message, ...]) -> int:
