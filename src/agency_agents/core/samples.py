@@ -7,6 +7,7 @@ import math
 import re
 import string
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 from random import Random
 from typing import Any
 
@@ -127,7 +128,6 @@ def _agrees(form: Any) -> bool:
 
 def matching(pattern: str, random: Random, repeats: int = 3) -> str:
     """Text that a regular expression matches, as far as it does without looking around."""
-    from re import _parser  # type: ignore[attr-defined]
 
     def text(nodes: Any) -> str:
         return "".join(one(str(op), of) for op, of in nodes)
@@ -139,16 +139,24 @@ def matching(pattern: str, random: Random, repeats: int = 3) -> str:
             return text(of[-1] if op == "SUBPATTERN" else random.choice(of[-1]))
         if op in ("IN", "ANY", "NOT_LITERAL"):
             items = of if op == "IN" else [("NEGATE", None), ("LITERAL", of)]
-            return random.choice(_characters(items) or "x")
+            return random.choice(_characters(tuple(items)) or "x")
         return chr(of) if op == "LITERAL" else ""
 
     try:
-        return text(_parser.parse(pattern))
+        return text(_parsed(pattern))
     except re.error:  # JSON Schema's dialect is wider than Python's
         return ""
 
 
-def _characters(items: list[tuple[Any, Any]]) -> str:
+@lru_cache(maxsize=256)
+def _parsed(pattern: str) -> Any:
+    from re import _parser  # type: ignore[attr-defined]
+
+    return _parser.parse(pattern)
+
+
+@lru_cache(maxsize=256)
+def _characters(items: tuple[tuple[Any, Any], ...]) -> str:
     """Some of what a character class allows."""
     candidates, named = _CHARACTERS, set[str]()
     for op, of in items:
