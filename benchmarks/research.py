@@ -19,6 +19,7 @@ from agency_agents import Runner
 from agency_agents.definition.load import BUNDLED
 from agency_agents.views.document import citations
 
+# One search: allowed more, a small model repeats its query until it is stopped, and delivers nothing.
 ALONE = """---
 temperature: 0
 tools: [search]
@@ -27,7 +28,7 @@ never:
 output:
   quotes: {type: array, minItems: 1, maxItems: 3, items: quote}
   text: {type: string, minLength: 1, maxLength: 400, description: the answer in one short sentence}
-limits: {tool_calls: 6, output_tokens: 1500}
+limits: {tool_calls: 1, output_tokens: 1500}
 ---
 Search, quote each fact that the answer rests on, then answer the request, in its language.
 """
@@ -124,6 +125,6 @@ if __name__ == "__main__":
     parser.add_argument("out", type=lambda path: Path(path).resolve())
     parser.add_argument("--model", default="local:HuggingFaceTB/SmolLM2-1.7B-Instruct")
     parser.add_argument("--language", choices=["en", "zh"], default="en")
-    parser.add_argument("--first", type=int, default=0)
+    parser.add_argument("--first", type=int, default=1, help="question 0 was used to tune the agency")
     parser.add_argument("--count", type=int, default=12)
     asyncio.run(main(parser.parse_args()))

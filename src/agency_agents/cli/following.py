@@ -18,6 +18,7 @@ from agency_agents.core.state import RunState
 from agency_agents.errors import UsageError
 from agency_agents.store.store import Store
 from agency_agents.values import pretty
+from agency_agents.views import changes
 from agency_agents.views.document import citations, deliverable, document
 from agency_agents.views.page import page
 from agency_agents.views.result import Result, mode_of
@@ -126,7 +127,8 @@ def save(folder: Path | None, state: RunState, result: Result, quiet: bool = Fal
 def described(state: RunState, result: Result) -> dict[str, Any]:
     """What --json prints of a run."""
     cited = citations(state) if result.status == "succeeded" and state.sources else []
-    return asdict(result) | {"citations": cited, "self_check": self_check(state)}
+    forked = {"fork": found} if (found := changes.changes(state)) else {}
+    return asdict(result) | {"citations": cited, "self_check": self_check(state)} | forked
 
 
 def closing_lines(state: RunState, result: Result) -> str:
@@ -136,6 +138,7 @@ def closing_lines(state: RunState, result: Result) -> str:
     write = "twin write" if result.twin else "write"
     lines += [f"{write}: {e.tool} in '{e.task}': {e.outcome}" for e in result.effects]
     lines += map(asking.describe, result.questions)
+    lines += changes.in_words(state)
     lines.append(summed_up(self_check(state)))
     lines.append(f"{result.run} {result.status}{marks}: {result.seconds:.1f}s, {spent(result.usage)}{ran}")
     return "\n".join([*lines, *filter(None, [result.reason])])

@@ -26,6 +26,7 @@ _RELATED = 0.3
 """The least cosine at which a passage is found with none of the query's words."""
 _MEANING = 1.0
 """The weight of the cosine, beside a keyword score of at most 1."""
+_LEADERS, _NAMED = 2, 0.3
 _FORMAT = 2
 _TABLES = """
     PRAGMA secure_delete = ON;
@@ -121,10 +122,13 @@ class Index:
             scores = self._by_keywords(query, max(limit, _POOL))
             if vector is not None:
                 scores = self._with_meaning(scores, model, vector, max(limit, _POOL))
-            best = sorted(scores, key=lambda id: (-scores[id], id))[:limit]
+            pool = sorted(scores, key=lambda id: (-scores[id], id))[: max(limit, _POOL)]
             sql = "SELECT source, title, text, date FROM passages WHERE rowid = ?"
-            rows = [self._db.execute(sql, (id,)).fetchone() for id in best if scores[id] >= cutoff * scores[best[0]]]
-        return [{"source": s, "title": title, "text": text} | ({"date": d} if d else {}) for s, title, text, d in rows]
+            rows = {
+                id: self._db.execute(sql, (id,)).fetchone() for id in pool if scores[id] >= cutoff * scores[pool[0]]
+            }
+        best = (rows[id] for id in _reordered(rows, scores, query)[:limit])
+        return [{"source": s, "title": title, "text": text} | ({"date": d} if d else {}) for s, title, text, d in best]
 
     def _by_keywords(self, query: str, limit: int) -> dict[int, float]:
         words = list(dict.fromkeys(_terms(query)))
@@ -175,6 +179,23 @@ class Index:
     def close(self) -> None:
         if "_db" in vars(self):
             self._db.close()
+
+
+def _reordered(rows: dict[int, Any], scores: dict[int, float], query: str) -> list[int]:
+    """A passage rises if the query names its title, or a leading passage does: that is a question's second step."""
+
+    def phrase(text: str) -> str:
+        return f" {' '.join(_terms(text))} "
+
+    leaders = [(rows[id][1], phrase(rows[id][2])) for id in list(rows)[:_LEADERS]]
+    asked, best = phrase(query), max(scores.values(), default=0)
+
+    def score(id: int) -> float:
+        name = phrase(re.sub(r" \(.*", "", title := rows[id][1]))
+        named = name.strip() and (name in asked or any(name in text for other, text in leaders if other != title))
+        return scores[id] + (_NAMED * best if named else 0)
+
+    return sorted(rows, key=score, reverse=True)
 
 
 def _terms(text: str) -> list[str]:

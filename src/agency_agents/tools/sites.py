@@ -81,7 +81,7 @@ async def crawl(fetcher: WebFetch, tool: Tool, start: URL, most: int, deadline: 
 def _page(response: Response) -> Page:
     title, date, text, links = "", None, "", []
     with suppress(formats.Unreadable):  # a page of nothing but links still leads on
-        title, date, text = read_page(response)
+        title, date, text = read_page(response, whole=True)
     if response.media_type.endswith(("html", "xhtml+xml")):
         from lxml import etree
 

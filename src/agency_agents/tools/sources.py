@@ -2,6 +2,7 @@
 
 import asyncio
 from collections import OrderedDict
+from collections.abc import Iterator
 from contextlib import closing
 from itertools import chain, zip_longest
 from typing import Any
@@ -9,13 +10,13 @@ from typing import Any
 from msgspec.structs import replace
 from yarl import URL
 
-from agency_agents.definition.agency import Defined, Positive, Tool
+from agency_agents.definition.agency import Positive, Tool
 from agency_agents.errors import CallError
 from agency_agents.threads import in_thread
-from agency_agents.tools import documents, formats, knowledge, sites, web_search
+from agency_agents.tools import documents, knowledge, sites, web_fetch, web_search
 from agency_agents.tools.addresses import Domains
 from agency_agents.tools.base import TAKES_QUERY, TEXT, Caller, Kind, Setting, Signature
-from agency_agents.tools.index import Hit, Index
+from agency_agents.tools.index import Hit, Index, Passage
 from agency_agents.tools.web_fetch import WebFetch
 
 _MAX_SITES = 10
@@ -108,7 +109,9 @@ class SourcesSearch(Kind[Options]):
 
     def _fetcher(self, domains: tuple[str, ...]) -> WebFetch:
         if domains not in self._fetchers:
-            fetcher = WebFetch(replace(self.tool, allowed_domains=domains, auth=None), Defined(), self.setting)
+            fetcher = WebFetch(
+                replace(self.tool, allowed_domains=domains, auth=None), web_fetch.Options(), self.setting
+            )
             fetcher.check()
             self._fetchers[domains] = fetcher
         return self._fetchers[domains]
@@ -116,10 +119,10 @@ class SourcesSearch(Kind[Options]):
     def _best(self, pages: list[sites.Page], query: str) -> list[Hit]:
         by_url, size = {page.url: page for page in pages}, self.options.passage_bytes
 
-        def passages(url: str) -> Any:
-            page = by_url[url]  # each line of a page's text is a paragraph
-            text = formats.literal(page.text[:_PAGE_CHARS]).replace("\n", "\n\n")
-            return documents.passages(text, page.date, page.title, size)
+        def passages(url: str) -> Iterator[Passage]:
+            page = by_url[url]
+            for heading, text, date in documents.passages(page.text[:_PAGE_CHARS], page.date, "", size):
+                yield heading if page.title in heading else f"{page.title}: {heading}".removesuffix(": "), text, date
 
         with closing(Index()) as index:
             index.update(dict.fromkeys(by_url, ""), passages)

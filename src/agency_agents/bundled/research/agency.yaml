@@ -42,8 +42,9 @@ flow:
     role: manager
     reads: [background, input.request]
     goal: >-
-      Each task's goal is one short question for a researcher, with every name spelt out.
-      {% if brief.kind == 'competitors' %}Give each product a task that asks for its features, prices and weaknesses.{% endif %}
+      {% if brief.kind == 'question' %}The first task's goal is the whole request, word for word.
+      {% elif brief.kind == 'competitors' %}Give each product a task that asks for its features, prices and weaknesses.
+      {% endif %}Each goal is one question, with every name spelt out.
     # Code checks each quote, and the reviewer judges the whole, so no model accepts each task.
     plan: {collect: true, accepted_by: [], tasks: 6, replans: 1}
 
