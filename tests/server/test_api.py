@@ -112,6 +112,7 @@ def test_other_hosts_and_origins_are_refused(team):
         for headers, status in [
             ({"Host": "other.example"}, 403),
             ({"Host": "localhost.other.example:80"}, 403),
+            ({"Host": b"\xff"}, 400),
             ({"Host": "localhost:9"}, 200),
             ({"Host": "[::1]:9"}, 200),
             ({"Host": "agency.example"}, 200),
@@ -149,6 +150,7 @@ def test_a_full_server_says_503_and_a_run_stops_and_resumes(team):
         assert client.post(f"/api/runs/{run}/notes", {"task": "draft", "text": "Be brief."}).status == 202
         assert client.post(f"/api/runs/{run}/stop").status == 200
         assert "admin stopped it" in client.wait(run, "stopped")["reason"]
+        assert f"{run} of 'team' stopped" in client.said[0]
         gate.set()
         assert client.post(f"/api/runs/{run}/resume", {"budget": {"tokns": 1}}).status == 400
         assert client.post(f"/api/runs/{run}/resume", {"budget": {"tokens": 50_000}}).status == 202

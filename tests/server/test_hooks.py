@@ -37,13 +37,14 @@ def test_every_recorded_payload_is_taken_once(team):
         assert len({client.wait(row["run"])["output"] for row in client.runs()}) == len(seen) > 9
 
 
-@pytest.mark.parametrize("key", ["", ", key: item.fingerprint ~ item.startsAt"])
+@pytest.mark.parametrize("key", ["", ", key: item.fingerprint", ", key: item.fingerprint ~ item.startsAt"])
 def test_a_resent_alert_is_no_run_and_one_that_fires_again_is(team, key):
     with served_here(team(FLOW + f"webhook: {{each: body.alerts{key}}}").folder) as client:
         assert new_runs(client, alert("a"), alert("b"), alert("a")) == 2
         assert new_runs(client, alert("b", annotations={"value": "97%"}), alert("c", fingerprint="f")) == 1
         assert new_runs(client, alert("c", fingerprint="f"), alert("a")) == 0
         assert new_runs(client, alert("a", "2027-01-02T00:00:00Z")) == 1
+        assert new_runs(client, alert("c", "2027-01-02T00:00:00Z", fingerprint="f")) == 1
         assert new_runs(client) == 0
 
 
@@ -55,6 +56,7 @@ def test_when_key_and_with_shape_the_runs(team):
           each: body.alerts
           when: item.status != 'resolved'
           key: item.id or item.labels.alertname
+          window: 1d
           with: {name: "{{ item.labels.alertname }}", sender: "via {{ body.receiver }}", level: "{{ item.level }}"}
     """)
     with served_here(agency.folder) as client:

@@ -80,10 +80,11 @@ def identify(service: Service, secret: str) -> Token | None:
 
 
 def _admit(service: Service, request: web.Request) -> None:
-    host = request.headers.get("Host", "")
+    host, origin = request.headers.get("Host", ""), request.headers.get("Origin")
+    if not f"{host}{origin}{request.raw_path}".isprintable() or "%00" in request.raw_path:
+        raise UsageError("bad-request", "the address, Host or Origin is not text", "percent-encode it, with no NUL")
     if not _is_ours(service, host):
         raise UsageError("bad-host", f"this server is not '{host}'", "name it with --url or --allow-host")
-    origin = request.headers.get("Origin")
     if origin is not None and origin.partition("://")[2] != host and origin != str(URL(service.url).origin()):
         raise UsageError("bad-origin", f"a page at {origin} may not call this server", "call it from a program")
     if (scope := service.scopes.get(request.match_info.handler, ANY)) == PUBLIC:
@@ -95,8 +96,6 @@ def _admit(service: Service, request: web.Request) -> None:
     if scope not in (ANY, *caller.scopes):
         fix = f"make one that has: agency tokens add NAME --scope {scope}"
         raise UsageError("forbidden", f"token '{caller.name}' lacks the scope '{scope}'", fix)
-    if "%00" in request.raw_path:  # PostgreSQL cannot look for it
-        raise UsageError("bad-request", "the address has a NUL character", "remove it")
     request[CALLER] = caller
 
 

@@ -86,7 +86,8 @@ async def start_run(service: Service, request: web.Request, asked: Start) -> web
     input = service.outside_input(agency, asked.input)
     key = request.headers.get("Idempotency-Key")
     name = service.name_for("key", agency, by, key.encode(errors="replace")) if key else None
-    run, new = await service.start(agency, input, by=by, name=name)
+    # A webhook's token works here too, so this door must not make its text trusted.
+    run, new = await service.start(agency, input, by=by, name=name, outside=bool(agency.webhook))
     if not new:
         first = service.store.state(run)
         if prepare_input(first.agency, input) != first.input:

@@ -1,6 +1,7 @@
 """Webhooks: from a body to one run for each item that has not been seen before."""
 
 import asyncio
+import re
 import time
 from contextlib import suppress
 from typing import Any
@@ -107,14 +108,22 @@ def _identity(hook: Webhook, scope: dict[str, Any]) -> tuple[Any, float | None]:
     """What makes two items the same, and for how many seconds; None is for ever."""
     item = scope["item"]
     is_alert = isinstance(item, dict) and "labels" in item and item.get("startsAt")
-    # A fingerprint is a hash of the labels, and not every sender gives one.
-    own = [item["labels"], item["startsAt"], item.get("status")] if is_alert else item
-    key = evaluate(hook.key, scope) if hook.key else None
-    # `item.fingerprint ~ item.startsAt` must not make one of all the alerts that lack a fingerprint.
-    missing = [path for path in paths_in(hook.key or "null") if evaluate(path, scope) is None]
-    if key not in (None, "") and not (missing and " or " not in str(hook.key)):
-        return ["key", key], hook.window
-    return own, UNTIMED_SECONDS if hook.window is None and not is_alert else hook.window
+    if (key := _key(hook, scope)) is not None:
+        # An alert that fires again is new, unless the author has said for how long it is not.
+        return ["key", key, item["startsAt"] if is_alert and hook.window is None else None], hook.window
+    if is_alert:  # a fingerprint is a hash of the labels, and not every sender gives one
+        return [item["labels"], item["startsAt"], item.get("status")], hook.window
+    return item, UNTIMED_SECONDS if hook.window is None else hook.window
+
+
+def _key(hook: Webhook, scope: dict[str, Any]) -> Any:
+    """None where a part is missing, or `item.fingerprint ~ item.status` would make one of all that lack it."""
+    if not hook.key:
+        return None
+    allows_for_it = re.search(r"\b(?:or|if|default)\b", hook.key)
+    if not allows_for_it and any(evaluate(path, scope) is None for path in paths_in(hook.key)):
+        return None
+    return None if (key := evaluate(hook.key, scope)) == "" else key
 
 
 def _input(agency: Agency, hook: Webhook, scope: dict[str, Any]) -> dict[str, Any]:

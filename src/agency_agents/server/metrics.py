@@ -61,7 +61,7 @@ async def scrape(service: Service, request: web.Request) -> web.Response:
         ("questions_open",): len(service.store.inbox()),
         **{("definition_valid", "agency", name): int(not served.error) for name, served in service.agencies.items()},
     }
-    lines = []
+    lines: list[str] = []
     for family, (kind, meaning) in _FAMILIES.items():
         lines += (f"# HELP agency_{family} {meaning}", f"# TYPE agency_{family} {kind}")
         lines += (f"{_named(*series)} {value:.15g}" for series, value in sorted(values.items()) if series[0] == family)

@@ -32,7 +32,7 @@ class Endpoint(NamedTuple):
 
 def mount(service: Service, endpoint: Endpoint) -> None:
     async def handle(request: web.Request) -> web.StreamResponse:
-        given = []
+        given: list[Any] = []
         try:
             if endpoint.query:
                 given.append(msgspec.convert(dict(request.query), endpoint.query, strict=False))
