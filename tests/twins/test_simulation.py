@@ -94,3 +94,12 @@ def test_each_broken_invariant_is_found_in_a_journal(team):
     assert found([events[0], poorer, *events[1:]]) == ["no overspend"]
     assert found(events, anything | {"note": Contract({"type": "integer"})}) == ["no invalid hand-over"]
     assert found([*events, replace(write, key="again")]) == ["no repeated effect"]
+
+
+def test_processes_share_the_runs_and_come_to_the_same_report(team):
+    arguments = ("simulate", shop(team).folder, "--runs=41", "--faults=0.4", "--approve", "--json")
+    one, three = (cli(*arguments, f"--processes={n}").json for n in (1, 3))
+    for key in ("runs", "outcomes", "calls", "broken"):
+        assert one[key] == three[key]
+    counts = [{why: (r["runs"], r["seed"]) for why, r in report["reasons"].items()} for report in (one, three)]
+    assert counts[0] == counts[1] != {}

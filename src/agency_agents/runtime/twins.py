@@ -5,9 +5,11 @@ call's key, never on the order in which calls arrive.
 """
 
 import asyncio
+from collections import deque
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import lru_cache
+from pathlib import Path
 from random import Random
 from typing import Any, get_args
 
@@ -16,9 +18,9 @@ from msgspec.structs import replace
 from agency_agents.core.messages import Reply, Request
 from agency_agents.core.state import RunState
 from agency_agents.core.workbench import Call, Flow
-from agency_agents.definition.agency import Defined, Tool
+from agency_agents.definition.agency import Agency, Defined, Tool
 from agency_agents.definition.expressions import evaluate, render
-from agency_agents.definition.twins import TWIN, FaultName, Rule, Rules, load_rules
+from agency_agents.definition.twins import FILE, TWIN, FaultName, Rule, Rules, load_rules
 from agency_agents.errors import CallError, DefinitionError, Problem
 from agency_agents.models import script
 from agency_agents.models.base import Model
@@ -46,12 +48,22 @@ class Faults:
     kinds: tuple[FaultName, ...] = FAULTS
 
 
+_LOADED: deque[tuple[bytes, Agency, Rules]] = deque(maxlen=8)
+
+
 @lru_cache(maxsize=32)
 def rules_of(program: Program) -> Rules:
+    """Every resumed run has a program of its own, and parsing the file would cost more than the run."""
+    agency, path = program.agency, Path(program.agency.folder, FILE)
+    text = path.read_bytes() if path.is_file() else b""
+    for same_text, same_agency, rules in _LOADED:
+        if (same_text, same_agency) == (text, agency):
+            return rules
     problems: list[Problem] = []
-    rules = load_rules(program.agency, problems)
+    rules = load_rules(agency, problems)
     if problems:
         raise DefinitionError(problems)
+    _LOADED.append((text, agency, rules))
     return rules
 
 

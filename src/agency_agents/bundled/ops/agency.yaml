@@ -87,7 +87,7 @@ flow:
         {{ assessment.risk == 'high' or assessment.action.type == 'set_image'
         or (assessment.action.type == 'scale'
             and not (evidence.replicas and evidence.replicas < assessment.action.replicas
-                     and assessment.action.replicas <= 2 * evidence.replicas)) }}
+                     and assessment.action.replicas <= [2 * evidence.replicas, 20] | min)) }}
 
   advice:
     when: proposal.high_risk
@@ -105,15 +105,15 @@ flow:
       - {by: auditor, reads: [file:policy.md]}
       - {by: person, when: proposal.high_risk}
     # `output` is the change as it was made, which a person may have edited.
-    verify: {tool: rollout, with: {change: "{{ output }}"}, assert: output.complete, within: 5m}
-    undo: {tool: revert, with: {change: "{{ output }}"}}
+    verify: {tool: rollout, with: {change: "{{ output or proposal.change }}"}, assert: output.complete, within: 5m}
+    undo: {tool: revert, with: {change: "{{ output or proposal.change }}"}}
     on_failure: skip  # the outcome says so
     deadline: *patience
 
 output:
   operation: run.writes.execute.id or run.id
   outcome: >-
-    'succeeded' if execute or alert.firing == false or assessment.action.type == 'none'
+    'succeeded' if not run.skipped.execute or alert.firing == false or assessment.action.type == 'none'
     else 'failed' if run.writes.execute
     else 'escalated'
   alert: alert.name
@@ -124,7 +124,7 @@ output:
      'The alert is not firing, so nothing was changed.' if alert.firing == false
      else 'No action is proposed.' if assessment.action.type == 'none'
      else 'The change was approved, and only recorded: this run is in shadow.' if run.writes.execute.shadowed
-     else 'The change was approved, made and verified.' if execute
+     else 'The change was approved, made and verified.' if not run.skipped.execute
      else 'The change did not succeed: ' ~ run.skipped.execute if run.writes.execute
      else 'Nothing was changed, and a person must take over: ' ~ (
        run.skipped.alert

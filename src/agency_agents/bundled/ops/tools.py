@@ -118,7 +118,9 @@ async def _kubectl(context: str, system: str, *words: str, writes: bool = False)
                 r"\((NotFound|Forbidden|BadRequest|Conflict|Unauthorized)\)|forbidden:|is invalid|does not exist", said
             )
         )
-        raise CallError("kubectl", said, transient=not refused, unsent=refused, unknown=writes and not refused)
+        raise CallError(
+            "kubectl", said, transient=not refused, unsent=refused or not writes, unknown=writes and not refused
+        )
     return output.decode(errors="replace")
 
 
