@@ -128,6 +128,7 @@ def test_what_no_file_could_say_is_refused():
         ({"flow": {"a": Step(WRITER, role="writer")}}, "duplicate-key"),
         ({"flow": {"a": Step(value=object())}}, "wrong-type"),
         ({"flow": {"a": Step(value=ring)}}, "too-deep"),
+        ({"flow": {"a": Step(WRITER)}, "model": "gpt"}, "unknown-provider"),
         ({"flow": [Step(WRITER)]}, "wrong-type"),
         ({"flow": {"a": WRITER}}, "wrong-type"),
         ({"flow": {"a": Step(WRITER)}, "tools": "web.fetch"}, "wrong-type"),
@@ -178,6 +179,11 @@ def test_returns_and_input_take_the_users_types():
         agency.run([1])
     with pytest.raises(AgencyError, match=r"succeeded, but its output is not of the type"):
         blog(returns=Order).run("x")
+
+
+def test_a_field_that_may_be_none_may_be_left_out():
+    agency = Agency({"same": Step(value="{{ input }}")}, input={"topic": str, "count": int | None})
+    assert agency.run("x").output == {"topic": "x"}
 
 
 def test_a_folder_gives_its_own_models(team):
@@ -333,3 +339,9 @@ def test_ctrl_c_releases_the_run():
         process.send_signal(signal.SIGINT)
         assert "KeyboardInterrupt" in process.communicate(timeout=40)[1]
     assert "it was interrupted" in cli("runs", "--json").json[0]["reason"]
+
+
+def test_a_program_ends_even_with_a_stream_left_open():
+    code = "from agency_agents import *\nevents = Agency({'a': Step(value=1)}).stream()\nprint(next(events))"
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, timeout=50)
+    assert (done.stdout, done.stderr) == ("task a running\n", "")

@@ -10,11 +10,11 @@ from contextlib import aclosing, asynccontextmanager, closing
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Generic, Self, TypedDict, Unpack
+from typing import TYPE_CHECKING, Any, Generic, Self, TypedDict, Unpack, cast
 
 from msgspec.structs import replace
 
-from agency_agents.api.blocking import wait
+from agency_agents.api.blocking import soon, wait
 from agency_agents.api.blueprint import Written, as_input, blueprint, home
 from agency_agents.api.outputs import typed_output
 from agency_agents.api.parts import Function, Keys, Line, Role, Step
@@ -100,7 +100,7 @@ class Agency(Generic[T]):
         folder: str | Path | None = None,
         **keys: Unpack[AgencyKeys],
     ) -> None:
-        line = Line.of_caller()
+        self._line = line = Line.of_caller()
         self.source: Written | Path = Written({**keys, "flow": flow}, line, Path(folder or home(line)).resolve())
         self._returns, self._model, self._store = returns, model, store
         self._open: dict[asyncio.AbstractEventLoop, _Open] = {}
@@ -123,6 +123,7 @@ class Agency(Generic[T]):
         """A copy with another model or store, as a test wants."""
         other = copy.copy(self)
         other._model, other._store, other._open = model or self._model, store or self._store, {}
+        other._line = Line.of_caller() if model else self._line
         return other
 
     def check(self) -> list[Problem]:
@@ -155,7 +156,7 @@ class Agency(Generic[T]):
         """Answer a question, and continue its run."""
         id = question if isinstance(question, str) else question.id
 
-        async def work(here: _Open) -> Result:
+        async def work(here: _Open) -> ResultOf[T]:
             agency = self._own(here.runner.store, here.runner.store.question(id).run)
             return self._typed(await here.runner.answer(id, choice, as_input(value), by=by), agency)
 
@@ -164,7 +165,7 @@ class Agency(Generic[T]):
     async def resume_async(self, run: str, *, budget: Keys | None = None, on_event: OnEvent = None) -> ResultOf[T]:
         """Continue a run that this or another process began."""
 
-        async def work(here: _Open) -> Result:
+        async def work(here: _Open) -> ResultOf[T]:
             agency = self._own(here.runner.store, run)
             return self._typed(await here.runner.resume(run, budget=budget), agency)
 
@@ -181,7 +182,7 @@ class Agency(Generic[T]):
             while event := wait(lambda: anext(events, None)):
                 yield event
         finally:
-            wait(events.aclose)
+            soon(events.aclose)
 
     def answer(
         self, question: Question | str, choice: str, value: Any = None, *, by: str = "", on_event: OnEvent = None
@@ -226,7 +227,8 @@ class Agency(Generic[T]):
     def _hold(self) -> _Open:
         if (loop := asyncio.get_running_loop()) not in self._open:
             code, runner = self._code, Runner(self._store, model=self._model, say=_LOG.warning)
-            runner.world.code = code
+            if code:  # no worker has these functions
+                runner.world.code, runner.workers = code, None
             self._open[loop] = _Open(runner)
         self._open[loop].users += 1
         return self._open[loop]
@@ -250,10 +252,18 @@ class Agency(Generic[T]):
     async def _checked(self, here: _Open) -> tuple[defined.Agency, list[Problem]]:
         async with here.loading:
             if here.checked is None:
-                here.checked = await here.runner.check(self._definition)
+                try:
+                    agency, warnings = await here.runner.check(self._definition)
+                except DefinitionError as error:
+                    raise DefinitionError(map(self._placed, error.problems)) from error.__cause__
+                here.checked = agency, list(map(self._placed, warnings))
                 for note in (problem for problem in here.checked[1] if problem.note):
                     _LOG.warning("%s: %s", note.file, note.cause)
         return here.checked
+
+    def _placed(self, problem: Problem) -> Problem:
+        """The Runner takes a model that replaces the others for an option of the command."""
+        return replace(problem, file=self._line.file, line=self._line.number) if problem.file == "--model" else problem
 
     async def _run(self, here: _Open, input: Any, options: RunOptions) -> ResultOf[T]:
         agency, warnings = await self._checked(here)
@@ -266,17 +276,15 @@ class Agency(Generic[T]):
             raise UsageError("bad-input", cause, "give text, a dict of fields, a pydantic model or a dataclass")
         return self._typed(await here.runner.run(agency, given, **options), agency)
 
-    async def _follow(self, work: Callable[[_Open], Awaitable[Any]], on_event: OnEvent) -> ResultOf[T]:
-        result: ResultOf[T]
+    async def _follow(self, work: Callable[[_Open], Awaitable[ResultOf[T]]], on_event: OnEvent) -> ResultOf[T]:
         async with self._opened() as here:
             if on_event is None:
-                result = await work(here)
-                return result
+                return await work(here)
             async with aclosing(watched(here.runner, lambda: work(here))) as events:
                 async for event in events:
                     if isinstance(returned := on_event(event), Awaitable):
                         await returned
-            result = event.data
+            result: ResultOf[T] = event.data
             return result
 
     def _is_own(self, agency: defined.Agency) -> bool:
@@ -295,5 +303,4 @@ class Agency(Generic[T]):
         return agency
 
     def _typed(self, result: Result, agency: defined.Agency) -> ResultOf[T]:
-        typed: Any = replace(result, output=typed_output(result, agency, self._code, self._returns))
-        return typed  # type: ignore[no-any-return]
+        return cast("ResultOf[T]", replace(result, output=typed_output(result, agency, self._code, self._returns)))

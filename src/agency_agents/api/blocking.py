@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import sys
 import threading
 from collections.abc import Awaitable, Callable
 from concurrent.futures import Future
@@ -13,6 +14,7 @@ T = TypeVar("T")
 _LOOPS: dict[int, tuple[asyncio.AbstractEventLoop, threading.Thread]] = {}
 """By process: a fork does not copy threads."""
 _LOCK = threading.Lock()
+_TIDYING: set[asyncio.Future[None]] = set()
 
 
 def _loop() -> asyncio.AbstractEventLoop:
@@ -51,3 +53,14 @@ def wait(work: Callable[[], Awaitable[T]]) -> T:
         ended.wait()
         raise
     return started.result().result()
+
+
+def soon(tidy: Callable[[], Awaitable[None]]) -> None:
+    """As `wait`, for a finaliser: that may be called on the loop's own thread, or once it has been frozen."""
+    if sys.is_finalizing():
+        return
+    if threading.current_thread() is _LOOPS[os.getpid()][1]:
+        _TIDYING.add(task := asyncio.ensure_future(tidy()))
+        task.add_done_callback(_TIDYING.discard)
+    else:
+        wait(tidy)

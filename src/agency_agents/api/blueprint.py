@@ -98,6 +98,8 @@ class _Drafter:
         children = {}
         for written, value in keys.items():
             key = written[:-1] if written in ("with_", "assert_") and under not in _TEXT_KEYS else str(written)
+            if type(None) in get_args(value) and not key.endswith("?"):  # `str | None` is `string?`
+                key += "?"
             children[key] = self._node(value, line, under if under in _TEXT_KEYS else key, depth + 1)
         return Node(None, *line).with_children(children)
 
@@ -111,7 +113,8 @@ class _Drafter:
         if key not in _TEXT_KEYS and (named := self._named(value, line, key)):
             return named
         cause = f"'{key}' cannot hold a {type(value).__name__}"
-        return self._report(line, "wrong-type", cause, "give text, a number, a list or a dict")  # type: ignore[func-returns-value]
+        self._report(line, "wrong-type", cause, "give text, a number, a list or a dict")
+        return None
 
     def _named(self, value: Any, line: Line, key: str) -> Any:
         if isinstance(value, Role):

@@ -89,7 +89,10 @@ def _drafted(job: str, model: Any) -> "Files":
     from agency_agents.cli.progress import spent
     from agency_agents.starters.drafting import drafter, files_of
 
-    result = drafter(model).run(job, on_event=lambda event: event.kind == "call" and say(f"Asking {event.text}"))
+    for event in drafter(model).stream(job):
+        if event.kind == "call":
+            say(f"Asking {event.text}")
+    result = event.data
     say(f"{result.run} {result.status}: {result.seconds:.1f}s, {spent(result.usage)}")
     if result.status != "succeeded":
         why = result.reason or "; ".join(question.text for question in result.questions)

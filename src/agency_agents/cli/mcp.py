@@ -55,9 +55,9 @@ def mcp(
             options = Options(twin=twin, shadow=shadow, budget=budget)
             server = Served(runner, loaded, pairs(inputs, "--input"), options).server()
             say(f"Serving {', '.join(agency.name for agency in loaded)} over MCP.")
-            async with stdio_server() as streams:
+            async with stdio_server() as (incoming, outgoing):
                 with redirect_stdout(sys.stderr):
-                    await server.run(*streams, server.create_initialization_options())
+                    await server.run(incoming, outgoing, server.create_initialization_options())
 
     asyncio.run(serve())
 

@@ -6,6 +6,7 @@ Comments and line numbers do not count. Data does not either: it may differ betw
 
 import inspect
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from functools import partial
 from types import CodeType, FunctionType
 from typing import Any
@@ -44,13 +45,17 @@ def _inside(value: Any) -> tuple[Any, ...]:
     if isinstance(value, type):
         bases = (base for base in value.__mro__ if base.__module__ == value.__module__)
         members = (member for base in bases for name, member in vars(base).items() if not name.startswith("__"))
-        return tuple(member for member in members if isinstance(member, FunctionType | classmethod | staticmethod))
+        methods = (member for member in members if isinstance(member, FunctionType | classmethod | staticmethod))
+        return (*getattr(value, "model_fields", ()), *methods)
     return (type(value).__call__,) if callable(value) else ()
 
 
 def _helpers(function: FunctionType) -> list[Any]:
     """What it wraps, and the functions of its own module that it names."""
-    enclosed = inspect.getclosurevars(function).nonlocals.values() if function.__closure__ else ()
+    enclosed = []
+    for cell in function.__closure__ or ():
+        with suppress(ValueError):  # it is not assigned yet
+            enclosed.append(cell.cell_contents)
     named = (inspect.unwrap(found) for name in _names(function.__code__) if (found := _global(function, name)))
     own = (one for one in named if getattr(one, "__globals__", None) is function.__globals__)
     return [*(one for one in enclosed if inspect.isfunction(one)), *own]

@@ -162,7 +162,7 @@ def _own_keys(head: Node, in_file: bool, problems: list[Problem]) -> Node:
     """Shared persona files carry keys such as `color`. A rule or a limit is never passed over."""
     kept = {}
     for key, node in head.children.items():
-        if in_file and (fix := _ELSEWHERE.get(key)):
+        if fix := _ELSEWHERE.get(key):
             problems.append(node.problem("misplaced-key", f"a role has no key '{key}'", fix))
         elif key != "output_schema" and (not in_file or difflib.get_close_matches(key.lower(), _OURS, 1, 0.75)):
             kept[key] = node
