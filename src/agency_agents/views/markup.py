@@ -34,7 +34,7 @@ def parser() -> "MarkdownIt":
 def defused(markdown: str) -> str:
     """For a viewer that we do not control. Code blocks stay as they are, and are always closed."""
     tokens = parser().parse(markdown) if re.search("```|~~~", markdown) else []
-    lines, pieces, done = markdown.split("\n"), [], 0
+    lines, pieces, done = markdown.split("\n"), list[str](), 0
     for token in tokens:
         if token.type == "fence" and token.level == 0 and token.map:
             fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", token.content))])
