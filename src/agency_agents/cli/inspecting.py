@@ -1,6 +1,6 @@
 """The commands that only look."""
 
-from agency_agents.cli import auditing, checking, listing, measuring, showing, tracing
+from agency_agents.cli import auditing, checking, listing, measuring, pruning, showing, tracing
 from agency_agents.cli.simulating import simulate
 
 COMMANDS = (
@@ -10,5 +10,6 @@ COMMANDS = (
     *tracing.COMMANDS,
     *auditing.COMMANDS,
     *measuring.COMMANDS,
+    *pruning.COMMANDS,
     simulate,
 )

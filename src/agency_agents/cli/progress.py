@@ -11,6 +11,7 @@ from agency_agents.core import events as ev
 from agency_agents.core.state import RunState
 from agency_agents.core.workbench import FINISHED, Task
 from agency_agents.values import shorten
+from agency_agents.views.history import remark
 from agency_agents.views.result import Spend, spend
 
 T = TypeVar("T")
@@ -34,7 +35,7 @@ def task_row(task: Task, now: float) -> list[str]:
     seconds = f"{(task.ended or now) - task.started:.1f}s" if task.started else ""
     tokens = f"{task.usage.tokens:,} tokens" if task.usage.model_calls else ""
     cost = money(spend(task.usage).cost_usd) if task.usage.model_calls else ""
-    return [task.state, task.id, task.card.to, seconds, tokens, cost, shorten(task.reason, 160)]
+    return [task.state, task.id, task.card.to, seconds, tokens, cost, shorten(remark(task), 160)]
 
 
 @contextmanager

@@ -88,9 +88,10 @@ def _handover_table(handovers: list[Any]) -> str:
 
 def _data(state: "RunState", result: "Result", task: str | None) -> dict[str, Any]:
     from agency_agents.cli.following import described
-    from agency_agents.views import decisions, history, revisions
+    from agency_agents.views import decisions, history, marks, revisions
 
     data = described(state, result) | {"tasks": history.cards(state), "revisions": revisions.revisions(state, task)}
+    data |= {"forked_from": state.start.origin or None, "feedback": marks.marks(state)}
     if task:
         data |= {"history": history.history(state, task), "decision_log": decisions.decision_log(state, task)}
     return data
@@ -102,18 +103,24 @@ def _run(state: "RunState", result: "Result") -> Iterator[str]:
     from agency_agents.values import shorten
     from agency_agents.views.document import document
     from agency_agents.views.history import tree
+    from agency_agents.views.marks import marks
     from agency_agents.views.self_check import GUARDS, self_check
 
+    if state.start.origin:
+        yield f"A fork of {state.start.origin}"
     at_work = () if result.status == "running" else ("running", "reviewing", "revising")
-    rows = ((len(state.lineage(task)) - 1, *task_row(task, state.last_at)) for task in tree(state))
-    yield table(["stopped" if now in at_work else now, "  " * depth + id, *rest] for depth, now, id, *rest in rows)
+    rows = [(len(state.lineage(task)) - 1, task_row(task, state.last_at)) for task in tree(state)]
+    yield table(["stopped" if now in at_work else now, "  " * depth + id, *rest] for depth, (now, id, *rest) in rows)
     checked = self_check(state)
-    marks = ([c.task, *("TRIPPED" if t else "-" for t in c.guards.values())] for c in checked)
-    yield "\n" + table([["SELF-CHECK", *GUARDS], *marks])
+    guards = ([c.task, *("TRIPPED" if t else "-" for t in c.guards.values())] for c in checked)
+    yield "\n" + table([["SELF-CHECK", *GUARDS], *guards])
     for one in checked:
         for cause, times in Counter(one.causes).items():
             yield f"{one.task}, {shorten(cause)}" + (f" ({times} times)" if times > 1 else "")
     yield from _revisions(state, None)
+    for mark in marks(state):
+        yield f"\nFEEDBACK from {mark['by']}: {mark['mark']}. {mark['note']}".rstrip()
+        yield from (f"    {line}" for line in mark["diff"])
     yield "\n" + document(state) if result.status == "succeeded" else ""
     yield closing_lines(state, result)
 
@@ -130,6 +137,7 @@ def _task(state: "RunState", name: str) -> Iterator[str]:
             accepted_when="; ".join(card["acceptance"]),
             read=", ".join(f"{step}@{version}" for step, version in card["read"].items()),
             reason=card["reason"],
+            reused_from=card["reused_from"],
             used=spent(card["usage"]),
             output=pretty(card["output"]) if card["state"] == "done" else "",
         )

@@ -25,6 +25,11 @@ def tree(state: RunState) -> list[Task]:
     return list(below(""))
 
 
+def remark(task: Task) -> str:
+    """Why it stands as it does."""
+    return task.reason or (f"reused from {task.reused.run}" if task.reused else "")
+
+
 def tasks_named(state: RunState, name: str) -> list[Task]:
     """One task, or all the tasks of a step."""
     if found := [task for task in tree(state) if name in (task.id, task.card.step)]:
@@ -50,6 +55,7 @@ def cards(state: RunState, name: str | None = None) -> list[dict[str, Any]]:
             "depth": len(state.lineage(task)) - 1,
             "started": task.started,
             "ended": task.ended,
+            "reused_from": task.reused and task.reused.run,
         }
         for task in (tasks_named(state, name) if name else tree(state))
     ]

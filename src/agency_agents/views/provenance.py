@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
-from functools import partial
+from functools import cached_property, partial
 from math import inf
 from typing import Any, Literal, NamedTuple
 
@@ -12,7 +12,7 @@ from agency_agents.core import events as ev
 from agency_agents.core.state import RunState
 from agency_agents.core.workbench import Artifact, Call, Flow, Task
 from agency_agents.definition import uses
-from agency_agents.definition.agency import MEMORY
+from agency_agents.definition.agency import LONG_TERM, MEMORY
 from agency_agents.definition.expressions import FILE, paths_in
 from agency_agents.errors import UsageError
 from agency_agents.store import memory
@@ -51,6 +51,7 @@ class Provenance:
         events = store.events(run, defer=True)
         self.state = state = RunState.fold(run, events)
         self._store, self._hops, self._prefix = store, hops, f"{run}:" if opened else ""
+        self._scope = memory.scope(state.agency.name, twin=state.start.twin is not None)
         self._opened = opened or {run: self}
         self._recalls = [event for event in events if isinstance(event, ev.Recalled)]
         self._within: defaultdict[str, list[Task | Call | Flow | ev.Answered | ev.NoteAdded]] = defaultdict(list)
@@ -108,8 +109,16 @@ class Provenance:
         decides = bool(card.parent) and "/reopen-" not in task.id.removeprefix(card.parent)
         about = " ".join(filter(None, [self._versions.get(task.id), f"by {card.to}"]))
         about += "" if task.state == "done" else f", {task.state}" + (f": {task.reason}" if task.reason else "")
+        if edited := self.state.decisions.get(f"{task.id}/edited"):
+            about += f", {edited.text}"
+        if made := task.reused:
+            about += f", reused from {made.run}"
         kind: Kind = "review" if decides else "task"
         node = self._node(task.id, kind, task.ended or card.at, about, task.output, task=task.id, sources=task.sources)
+        if made:
+            return Link(
+                node, lambda: [run.task(run.state.tasks[made.task])] if (run := self._earlier(made.run)) else []
+            )
         return Link(node, partial(self._behind, task, reads=not decides))
 
     def call(self, call: Call, with_causes: bool = False) -> Link:
@@ -122,7 +131,7 @@ class Provenance:
         if with_causes:
             return Link(node, partial(self._behind, self.state.tasks[started.task], until=call))
         served_by = self.state.calls.get(started.instead)
-        return Link(node, lambda: [self.call(served_by)] if served_by else [])
+        return Link(node, lambda: [self.call(served_by)] if served_by else self._entries(call))
 
     def _behind(self, task: Task, reads: bool = True, until: Call | None = None) -> Iterator[Link]:
         limit = until.started.at if until else inf
@@ -195,21 +204,35 @@ class Provenance:
 
     def _memory(self, recalled: ev.Recalled, paths: list[str]) -> Iterator[Link]:
         keys = {key for path in paths for key in split_path(path)[1:2] or recalled.versions}
-        scope = memory.scope(self.state.agency.name, twin=self.state.start.twin is not None)
         for key, version in ((key, version) for key, version in recalled.versions.items() if key in keys):
-            sql = "SELECT run FROM memory WHERE agency = ? AND key = ? AND version = ?"
-            writer = next((run for (run,) in self._store.db.query(sql, scope, key, version)), "")
+            sql = "SELECT run FROM memory WHERE agency = ? AND key = ? AND version = ? AND at <= ?"
+            writer = next((run for (run,) in self._store.db.query(sql, self._scope, key, version, recalled.at)), "")
             about = f"written by {writer}" if writer else "the record of who wrote it is gone"
             sources = tuple(source["id"] for source in recalled.sources.value)
             value = recalled.values.value[key]
             node = self._node(f"{MEMORY}.{key} v{version}", "memory", recalled.at, about, value, sources=sources)
-            yield Link(node, partial(self._remembered, writer, key))
+            yield Link(node, partial(self._remembered, [writer], key))
 
-    def _remembered(self, run: str, key: str) -> list[Link]:
-        if (earlier := self._earlier(run)) is None:
-            return []
-        steps = ((flow, step) for flow in earlier.state.flows.values() for step in flow.agency.flow.values())
-        return [link for flow, step in steps if step.remember == key for link in earlier.step(flow, step.name)]
+    def _entries(self, call: Call) -> Iterator[Link]:
+        """Those of long-term memory that a search returned."""
+        tool = self.state.flow_of(self.state.tasks[call.started.task]).agency.tools[call.started.target]
+        for found in call.result or () if tool.use == "memory.search" else ():
+            entry = self._long_term.get(found["id"])
+            runs = list(dict.fromkeys(origin.run for origin in entry.origins)) if entry else []
+            about = f"distilled by {', '.join(runs)}" if runs else "it has been forgotten since"
+            node = self._node(found["id"], "memory", entry.at if entry else call.started.at, about, found)
+            yield Link(node, partial(self._remembered, runs, LONG_TERM))
+
+    @cached_property
+    def _long_term(self) -> dict[str, memory.Entry]:
+        return {entry.id: entry for entry in memory.entries(self._store.db, self._scope)}
+
+    def _remembered(self, runs: list[str], key: str) -> Iterator[Link]:
+        """Not this run: it may have added to an entry after it read it."""
+        for earlier in filter(None, (self._earlier(run) for run in runs if run != self.state.id)):
+            for flow in earlier.state.flows.values():
+                names = (name for name, step in flow.agency.flow.items() if step.remember == key)
+                yield from (link for name in names for link in earlier.step(flow, name))
 
     def _earlier(self, run: str) -> "Provenance | None":
         if run not in self._opened and self._hops:

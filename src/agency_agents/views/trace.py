@@ -105,7 +105,7 @@ def _mentions(value: str) -> Callable[[object], bool]:
     return mentions
 
 
-def _origins(nodes: Mapping[str, Node], mentions: Callable[[object], bool] | None) -> list[Node]:
+def _origins(nodes: dict[str, Node], mentions: Callable[[object], bool] | None) -> list[Node]:
     """Those that hold it, though nothing behind them does. A tool that echoes its arguments is not one."""
     reached: set[str] = set()
     origins = []

@@ -1,16 +1,21 @@
 """What an auditor asks of a run: who decided what and when, and the whole life of each write."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterator
 from datetime import UTC, datetime
 from typing import Any
 
+import msgspec
 from msgspec import Struct
 
 from agency_agents.core.state import RunState
 from agency_agents.core.workbench import Call, Task
 from agency_agents.values import as_text, shorten
 from agency_agents.views.decisions import first_try
+
+_RULES = ("the deadline", "the run")
+"""They answer where no person did."""
 
 
 class Decision(Struct, frozen=True):
@@ -26,6 +31,7 @@ class Decision(Struct, frozen=True):
     detail: Any
     question: str = ""
     asked: str = ""
+    proposal: Any = None
 
 
 class Moment(Struct, frozen=True):
@@ -53,9 +59,12 @@ def decisions(state: RunState, asked: dict[str, tuple[str, float]]) -> list[Deci
     found = []
     for id, question in state.questions.items():
         (key, at), answer = asked[id], state.answers.get(id)
-        said = (answer.by, "person", answer.choice, answer.value) if answer else ("", "person", "not answered", None)
+        by_kind = "rule" if answer and answer.by in _RULES else "person"
+        said = (answer.by, by_kind, answer.choice, answer.value) if answer else ("", by_kind, "not answered", None)
         when = utc(answer.at if answer else at)
-        found.append(Decision(when, question.task, key, question.kind, *said, question.text, utc(at)))
+        found.append(
+            Decision(when, question.task, key, question.kind, *said, question.text, utc(at), question.proposal)
+        )
     found += (_delegated(state, task) for task in state.tasks.values() if _decides(task))
     return sorted(found, key=lambda decision: decision.time)
 
@@ -70,7 +79,19 @@ def _delegated(state: RunState, task: Task) -> Decision:
     kind = task.id.split("/")[-2].partition("-")[0]
     by_kind = "role" if card.to in state.flow_of(task).agency.roles else "tool"
     when, detail = utc(task.ended or card.at), task.output or task.reason
-    return Decision(when, card.parent, task.id, kind, card.to, by_kind, as_text(choice), detail, asked=utc(card.at))
+    proposal = _shown_to(state, task) if kind == "approval" else None
+    return Decision(
+        when, card.parent, task.id, kind, card.to, by_kind, as_text(choice), detail, "", utc(card.at), proposal
+    )
+
+
+def _shown_to(state: RunState, approver: Task) -> Any:
+    """The arguments that a role or a tool was asked about. A prompt's last such line is the runtime's own."""
+    if call := state.calls.get(f"{approver.id}/turn-1"):
+        shown = re.findall(r"^<proposal>(.*)</proposal>$", call.started.input.value[0]["text"], re.MULTILINE)
+        return msgspec.json.decode(shown[-1])["arguments"] if shown else None
+    given = call.started.input.value if (call := state.calls.get(f"{approver.id}/call")) else {}
+    return given.get("arguments", given or None)
 
 
 def operations(state: RunState, decided: list[Decision]) -> list[Operation]:
@@ -137,13 +158,11 @@ def _proposed(state: RunState, key: str, said: list[Decision]) -> Operation:
     life = [moment for decision in said for moment in _decided(decision)]
     task, chosen = state.tasks[said[0].task], state.decisions.get(f"{key}/choice")
     tool = chosen.data["choice"] if chosen else state.step_of(task).tool or ""
-    texts = {decision.question for decision in said}
-    arguments = next((q.proposal for q in state.questions.values() if q.text in texts and q.task == task.id), None)
-    return Operation("", task.id, tool, arguments, "not made", None, life)
+    return Operation("", task.id, tool, said[-1].proposal, "not made", None, life)
 
 
 def _decided(decision: Decision) -> Iterator[Moment]:
-    yield Moment(decision.asked, f"a {decision.by_kind} was asked ({decision.kind})")
+    yield Moment(decision.asked, f"a {decision.by_kind.replace('rule', 'person')} was asked ({decision.kind})")
     if decision.by:
         detail = f": {as_text(decision.detail)}" if decision.detail else ""
         yield Moment(decision.time, f"{decision.by} ({decision.by_kind}) chose {decision.choice}{detail}")

@@ -10,7 +10,8 @@ from agency_agents.views import page
 from agency_agents.views.audit.changes import Decision, Operation, utc
 from agency_agents.views.audit.package import SUMMARY, Head
 from agency_agents.views.document import deliverable
-from agency_agents.views.history import tree
+from agency_agents.views.history import remark, tree
+from agency_agents.views.marks import marks
 from agency_agents.views.result import Result, mode_of
 from agency_agents.views.self_check import self_check, summed_up
 
@@ -63,6 +64,7 @@ def _sections(
         Status=": ".join(filter(None, (result.status, result.reason))),
         Started=f"{utc(result.started)} by {state.start.by or 'the user of the machine'}",
         Last_event=utc(state.last_at),
+        Forked_from=state.start.origin,
         Input=state.input,
         Models=", ".join(result.models),
         Used=f"{used.model_calls} model calls, {used.tool_calls} tool calls, {cost}",
@@ -81,10 +83,13 @@ def _sections(
     yield _table(("When", "Task", "Who", "Chose", "Asked", "Said"), rows) if said else "<p>None.</p>"
     yield "<h2>Tasks</h2>"
     tasks = (
-        (t.id, t.card.to, t.state, t.started and utc(t.started), t.ended and utc(t.ended), t.reason)
+        (t.id, t.card.to, t.state, t.started and utc(t.started), t.ended and utc(t.ended), remark(t))
         for t in tree(state)
     )
     yield _table(("Task", "Done by", "State", "Started", "Ended", "Reason"), tasks)
+    if feedback := marks(state):
+        notes = ((utc(m["at"]), m["by"], m["mark"], m["note"], "\n".join(m["diff"])) for m in feedback)
+        yield "<h2>Feedback</h2>" + _table(("When", "Who", "Mark", "Note", "Correction"), notes)
     if result.status == "succeeded":
         yield "<h2>Deliverable</h2>" + visible(page.fragment(deliverable(state)))
 

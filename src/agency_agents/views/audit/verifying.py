@@ -101,7 +101,7 @@ class _Reader:
             return "was removed"
         try:
             with self._archive.open(name) as member:
-                found = hashlib.file_digest(member, "sha256").hexdigest()  # type: ignore[arg-type]
+                found = hashlib.file_digest(member, "sha256").hexdigest()  # type: ignore[call-overload]
         except _UNREADABLE as error:
             return f"is damaged ({error})"
         return None if found == hash else "was changed"
