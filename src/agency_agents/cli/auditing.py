@@ -28,7 +28,14 @@ def audit() -> None:
 @click.option("--since", type=Moment(), help="Every run that started from then on: 2026-03-01, or 30d.")
 @click.option("--until", type=Moment(end=True), help="And up to then. A date includes its day.")
 @click.option("--agency", metavar="NAME", help="Only this agency's runs.")
-@click.option("--out", "path", type=Path, required=True, metavar="FILE", help="The zip to write.")
+@click.option(
+    "--out",
+    "path",
+    type=click.Path(dir_okay=False, path_type=Path),
+    required=True,
+    metavar="FILE",
+    help="The zip to write.",
+)
 @click.option("--key", type=Path, metavar="FILE", help="Sign it with this OpenSSH or PEM private key.")
 @json_option
 def export(

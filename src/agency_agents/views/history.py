@@ -120,7 +120,8 @@ def in_words(entries: list[dict[str, Any]]) -> str:
         if entry["frame"]:
             lines += _exchange(entry, shown)
         else:
-            lines += [f"[arguments] {dumps(entry['input'])}", f"[result] {as_text(entry['result'])}"]
+            lines.append(f"[arguments] {dumps(entry['input'])}")
+            lines += [] if entry["fault"] else [f"[result] {as_text(entry['result'])}"]
         lines += [f"[fault] {entry['fault']}"] if entry["fault"] else []
     return "\n".join(lines)
 

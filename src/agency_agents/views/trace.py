@@ -31,6 +31,8 @@ def trace(
     store: Store, run: str, start: str | None = None, value: str | None = None, earlier_runs: int = EARLIER_RUNS
 ) -> Trace:
     """`run` may be an operation id. With `value`, only the paths that lead to that text are kept."""
+    if value is not None and not fold(value):
+        raise UsageError("bad-value", "the value to look for is blank", "give some of its words, or its figure")
     if run.startswith(OPERATION):
         run, start = _run_of(store, run), run
     graph = Provenance(store, run, earlier_runs)
@@ -38,14 +40,11 @@ def trace(
     nodes = _walk(roots)
     if not (value or cited):
         return Trace(run, list(nodes.values()), [])
-    mentions = _mentions(value) if value else None
-    for node in nodes.values():
-        node.holds = mentions(node.value) if mentions else not cited.isdisjoint(node.sources)
-        node.holds &= node.kind != "review"  # it only saw the work
-    origins = _origins(nodes, mentions)
+    origins = _of_value(nodes, value) if value else _of_sources(nodes, cited)
     if not origins:
         cause = f"'{value or start}' is nowhere behind {roots[0].node.id} of {run}"
         raise UsageError("not-found", cause, "check the text, or trace without it to see everything")
+    origins.sort(key=lambda node: node.at)
     return Trace(run, _leading_to(nodes, origins), [node.id for node in origins])
 
 
@@ -93,29 +92,32 @@ def _walk(roots: list[Link]) -> dict[str, Node]:
     return {node.id: node for node in reversed(finished)}
 
 
-def _mentions(value: str) -> Callable[[object], bool]:
-    """A figure is found as a whole value, however it is written: 1.2万 is 12,000, and 5 is not in 2025."""
+def _of_value(nodes: dict[str, Node], value: str) -> list[Node]:
+    """Marks those that hold it, and returns those of them that were not handed it.
+
+    A figure is found as a whole value, however it is written: 1.2万 is 12,000, and 5 is not in 2025.
+    """
     figure = next((figure for written, figure in figures(value) if written == value.strip()), None)
-    wanted = fold(value)
 
     def mentions(found: object) -> bool:
-        text = all_text(found)
-        return figure in known_figures(text) if figure else wanted in fold(text)
+        return figure in known_figures(all_text(found)) if figure else fold(value) in fold(all_text(found))
 
-    return mentions
+    for n, node in enumerate(nodes.values()):
+        if n == 0 and node.kind == "call":
+            node.holds = mentions([node.arguments, node.value])
+        else:  # a reviewer only saw the work, and a tool may only echo its arguments
+            node.holds = node.kind != "review" and mentions(node.value) and not mentions(node.arguments)
+    return [node for node in nodes.values() if node.holds and not any(nodes[id].holds for id in node.came_from)]
 
 
-def _origins(nodes: dict[str, Node], mentions: Callable[[object], bool] | None) -> list[Node]:
-    """Those that hold it, though nothing behind them does. A tool that echoes its arguments is not one."""
+def _of_sources(nodes: dict[str, Node], cited: set[str]) -> list[Node]:
+    """Marks those that carry one of the sources, and returns those with none behind them."""
     reached: set[str] = set()
-    origins = []
     for node in reversed(nodes.values()):
-        if not reached.isdisjoint(node.came_from):
+        node.holds = node.kind != "review" and not cited.isdisjoint(node.sources)
+        if any(nodes[id].holds or id in reached for id in node.came_from):
             reached.add(node.id)
-        elif node.holds and not (mentions and node.id != next(iter(nodes)) and mentions(node.arguments)):
-            reached.add(node.id)
-            origins.append(node)
-    return sorted(origins, key=lambda node: node.at)
+    return [node for node in nodes.values() if node.holds and node.id not in reached]
 
 
 def _leading_to(nodes: Mapping[str, Node], origins: list[Node]) -> list[Node]:
