@@ -211,6 +211,17 @@ def test_folders_must_lie_under_their_root(team, tmp_path):
             assert (reply.status, reply.json["error"]["code"]) == (400, "outside-root"), input
 
 
+def test_a_caller_cannot_set_a_fixed_field(team):
+    fields = "input: {text: string, cluster: string, to: {type: string, default: us, readOnly: true}}"
+    with served_here(
+        team(fields + "\nflow: {said: {value: '{{ input }}'}}").folder, input={"cluster": "test"}
+    ) as client:
+        for name in ("cluster", "to"):
+            reply = client.post("/api/runs", {"agency": "team", "input": {"text": "a", name: "other"}})
+            assert (reply.status, reply.json["error"]["code"]) == (400, "read-only")
+        assert client.wait(client.start("a"))["output"] == {"text": "a", "cluster": "test", "to": "us"}
+
+
 def test_an_edit_applies_to_new_runs_and_an_invalid_one_does_not(team):
     tools = "@tool(effect='read')\ndef version() -> int:\n    'It.'\n    return {}\ndef fine(output): return None\n"
     flow = "flow:\n  v: {tool: version, checks: [{call: fine}]}\n"

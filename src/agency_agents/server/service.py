@@ -139,7 +139,13 @@ class Service:
     def outside_input(self, agency: Agency, given: str | Mapping[str, Any] | None) -> dict[str, Any]:
         """From a caller over HTTP, who may name only folders under their `root`."""
         named = {first_field(agency): given} if isinstance(given, str) else given or {}
+        for name in named.keys() & self.fixed_fields(agency):
+            raise UsageError("read-only", f"the input '{name}' is fixed, so a caller cannot set it", "leave it out")
         return self._shared_input(agency) | confined(agency, named)
+
+    def fixed_fields(self, agency: Agency) -> set[str]:
+        """Those marked `readOnly`, and those that the server was started with."""
+        return {name for name, one in fields_of(agency).items() if one.get("readOnly") or name in self.settings.input}
 
     def scheduled_input(self, agency: Agency) -> dict[str, Any]:
         """Its folders are looked for from the agency's."""
