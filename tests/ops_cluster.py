@@ -16,6 +16,12 @@ from pathlib import Path
 import pytest
 
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "agency-agents-tests" / "kubernetes"
+# Just what docs/ops.md says that the agency needs.
+RIGHTS = {
+    "get list": "deployments deployments/scale replicasets pods pods/log events nodes",
+    "patch": "deployments",
+    "update": "deployments/scale",
+}
 PACKAGES = ("kubernetes-client", "kubernetes-server", "etcd")
 
 
@@ -81,6 +87,16 @@ class Cluster:
         self.api("/apis/apps/v1/namespaces/shop/deployments", {"metadata": {"name": name}, "spec": spec})
         until(lambda: self.deployment(name)["status"].get("availableReplicas") == 2)
 
+    def authorise(self):
+        rbac, named = "/apis/rbac.authorization.k8s.io/v1", {"metadata": {"name": "agency"}}
+        rules = [{"apiGroups": ["", "apps"], "verbs": v.split(), "resources": r.split()} for v, r in RIGHTS.items()]
+        self.api(f"{rbac}/clusterroles", named | {"rules": rules})
+        binding = {
+            "roleRef": {"kind": "ClusterRole", "name": "agency"},
+            "subjects": [{"kind": "User", "name": "agency"}],
+        }
+        self.api(f"{rbac}/clusterrolebindings", named | binding)
+
     def requests(self):
         """What the agency's user has asked of the server, by its own audit log: (verb, resource, name)."""
         events = map(json.loads, (self.folder / "audit.log").read_text().splitlines())
@@ -127,7 +143,7 @@ class Cluster:
         key = ec.generate_private_key(ec.SECP256R1())
         pem = key.private_bytes(form.Encoding.PEM, form.PrivateFormat.TraditionalOpenSSL, form.NoEncryption())
         (self.folder / "signing.key").write_bytes(pem)
-        (self.folder / "tokens").write_text("admin,admin,1\nagency,agency,2\n")
+        (self.folder / "tokens").write_text("admin,admin,1,system:masters\nagency,agency,2\n")
         rules = [{"level": "Metadata", "users": ["agency"], "omitStages": ["ResponseStarted", "ResponseComplete"]}]
         (self.folder / "audit").write_text(
             json.dumps({"apiVersion": "audit.k8s.io/v1", "kind": "Policy", "rules": rules})
@@ -167,7 +183,7 @@ def running(folder):
             f"""etcd-servers={etcd} bind-address=127.0.0.1 advertise-address=127.0.0.1 secure-port={cluster.port}
             cert-dir=. token-auth-file=tokens endpoint-reconciler-type=none service-cluster-ip-range=10.0.0.0/24
             service-account-key-file=signing.key service-account-signing-key-file=signing.key
-            service-account-issuer=test disable-admission-plugins=ServiceAccount
+            service-account-issuer=test authorization-mode=RBAC disable-admission-plugins=ServiceAccount
             audit-policy-file=audit audit-log-path=audit.log""",
         )
         until(lambda: cluster.api("/api/v1/namespaces", {"metadata": {"name": "shop"}}))
@@ -175,6 +191,7 @@ def running(folder):
             "kube-controller-manager",
             "kubeconfig=controllers controllers=deployment,replicaset leader-elect=false secure-port=0",
         )
+        cluster.authorise()
         logs, stop = stack.enter_context(cluster.log_server()), threading.Event()
         status = {"addresses": [{"type": "InternalIP", "address": "127.0.0.1"}]}
         status["daemonEndpoints"] = {"kubeletEndpoint": {"Port": logs.server_port}}

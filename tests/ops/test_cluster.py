@@ -153,7 +153,7 @@ def test_nodes_are_read_only_under_a_grant(ops):
     model = agreeing(NONE, assessor=[ask, look, assessed(NONE)], auditor=YES | {"evidence_id": "P5"})
     ops.run(model)
     assert ("get", "nodes", "one") in ops.requests()
-    assert "for 600 seconds" in model.prompts("assessor")[-1]
+    assert all(text in model.prompts("assessor")[-1] for text in ("for 600 seconds", "InternalIP"))
 
 
 ORDERS = [

@@ -1,14 +1,16 @@
 """The ops agency with no cluster: the parser, the audit, the outcomes, and webhooks."""
 
+import asyncio
 import json
 import time
 
 import pytest
 from ops_support import NONE, RESTART, YES, agreeing, assessed, copy_of_ops, scale, set_image
-from server_support import served, until
+from server_support import served, served_here, until
 from support import cli, needs_corpora, records
 
 from agency_agents import Script
+from agency_agents.core.events import CallEnded
 
 HANGS = "checkout has stopped answering"
 
@@ -158,6 +160,23 @@ def test_a_write_that_fails_is_not_tried_again(ops):
     assert "server-error" in result.output["report"]
 
 
+def test_the_lease_is_kept_until_a_change_is_verified(ops):
+    twins = (ops.folder / "twins.yaml").read_text("utf-8")
+    ops.write("twins.yaml", twins.replace("rollout: {", "rollout: {latency: 300ms, "))
+    order = []
+
+    def see(state, event):
+        if isinstance(event, CallEnded) and (tool := state.calls[event.key].started.target) in ("apply", "rollout"):
+            order.append(tool)
+
+    def twice(runner):
+        runner.listeners.append(see)
+        return asyncio.gather(*(runner.run(ops.folder, {"alert": HANGS, "context": "twin"}, twin=True) for _ in "ab"))
+
+    ops.using(twice)
+    assert order == ["apply", "rollout"] * 2
+
+
 def test_a_missing_kubectl_is_named(ops):
     result = ops.run({"alert": HANGS, "context": "test"}, Script(assessor=[assessed(NONE)]))
     assert "kubectl could not be started" in result.questions[0].text
@@ -182,6 +201,13 @@ def test_every_recorded_webhook_is_accepted_once(fingerprints):
     ends = [result["output"]["outcome"] if result["output"] else result["questions"][0]["kind"] for result in results]
     assert (ends.count("succeeded"), ends.count("ask")) == (10, 10)
     assert all(result["shadow"] for result in results)
+
+
+def test_a_caller_cannot_name_a_cluster():
+    with served_here("ops", twin=True) as client:
+        for more in ({"context": "production"}, {"systems": ["kube-system/checkout"]}):
+            assert client.post("/api/runs", {"agency": "ops", "input": {"alert": HANGS} | more}).status == 400
+        assert client.runs() == []
 
 
 def test_simulated_alerts_get_through_transient_faults():

@@ -9,12 +9,13 @@ input:
       - {labels: {alertname: KubePodCrashLooping, namespace: shop, pod: payments-7d4b9c6f58-x2k9q}}
       - {labels: {alertname: CertificateExpiring, namespace: shop, service: checkout}}
   # Your kubectl context. While it is empty, kubectl is never started and every run is in shadow.
-  context: {type: string, default: "", pattern: '^(\S(.*\S)?)?$'}
+  context: {type: string, default: "", readOnly: true, pattern: '^(\S(.*\S)?)?$'}
   # The only deployments that it may read or change, as NAMESPACE/NAME. Replace these with yours.
   systems:
     type: array
     items: {type: string, pattern: '^[a-z0-9][a-z0-9-]*/[a-z0-9][a-z0-9.-]*$'}
     default: [shop/checkout, shop/payments, shop/search]
+    readOnly: true  # a caller of `agency serve` cannot set it
 
 shadow: not input.context
 
@@ -65,9 +66,7 @@ flow:
       - assert: >-
           output.action.type != 'set_image' or not input.context
           or (output.action.container in evidence.images and output.action.image != evidence.images[output.action.container])
-        message: A new image is for one of the containers under `images`, and differs from the one it has.
       - assert: output.action.type != 'scale' or output.action.replicas != evidence.replicas
-        message: Scaling changes the number of replicas.
     deadline: *patience
 
   # Made by code: no model chooses the system, says what an undo restores, or talks the risk down.

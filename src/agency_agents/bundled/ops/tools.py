@@ -191,6 +191,8 @@ async def _trouble(context: str, system: str, pod: Any) -> dict[str, str]:
     name, container = pod["metadata"]["name"], min(_containers(pod), key=lambda one: bool(one["ready"]))
     states = (state for key in ("state", "lastState") for state in container.get(key, {}).values())
     facts = [state[key] for state in states for key in ("reason", "message") if state.get(key)]
+    unmet = (one for one in pod["status"].get("conditions", ()) if one["type"] == "PodScheduled")
+    facts += [one["message"] for one in unmet if one.get("message")]  # its events last only an hour
     selector = f"--field-selector=involvedObject.name={name},type=Warning"
     events = (await _get(context, system, "events", selector))["items"]
     # A container that waits to start again has its last words in the previous log.
@@ -226,13 +228,13 @@ async def _describe(context: str, system: str, systems: list[str], kind: str) ->
 
 @reader
 async def describe_pod(system: str, context: str, systems: list[str]) -> str:
-    """More about the system's worst pod."""
+    """Describe one of its pods, if the evidence is not enough."""
     return await _describe(context, system, systems, "pod")
 
 
 @reader
 async def describe_node(system: str, context: str, systems: list[str]) -> str:
-    """The node of the system's worst pod, or a list of nodes if it has none."""
+    """Describe that pod's node, or list the nodes if it has none."""
     return await _describe(context, system, systems, "node")
 
 
