@@ -9,6 +9,8 @@ import pytest
 from support import cli
 
 from agency_agents import Runner, Script
+from agency_agents.store import listing
+from agency_agents.store.store import Store
 
 
 @pytest.mark.parametrize("dump", sorted(Path(__file__).parent.glob("store_format_*.sql")), ids=lambda path: path.stem)
@@ -26,3 +28,28 @@ def test_a_run_that_waited_in_an_earlier_format_can_be_finished(tmp_path, dump):
 
     assert result.output == {"text": "潮池里有12种螃蟹。", "quote": "潮池里住着12种螃蟹。"}
     assert (result.usage.model_calls, [source.address for source in result.sources]) == (3, ["tides.md"])
+
+
+def test_an_upgrade_fills_the_indexes_from_the_journals(team, tmp_path):
+    """Today's journals go into format 1's tables, beside one that cannot be read."""
+    tools = "@tool(approval='none')\ndef send() -> str:\n    return 'sent'"
+    agency = team("flow: {sent: {tool: send}, tone: {ask: 'Formal?', deadline: 1h, after: [sent]}}", tools=tools)
+    waiting = agency.run(budget={"cost_usd": 7})
+    agency.run(twin=True, shadow=True), agency.answer(agency.run(), "abort")
+    with closing(Store()) as store:
+        before, operations = listing.runs(store.db), store.db.query("SELECT * FROM operations")
+    (tmp_path / "old").mkdir()
+    with closing(sqlite3.connect(tmp_path / "old/agency.db")) as db:
+        db.executescript(
+            Path(__file__).with_name("store_format_1.sql").read_text("utf-8")
+            + """UPDATE entries SET events = 'damaged'; DELETE FROM questions; ATTACH 'store/agency.db' AS new;
+            INSERT INTO runs SELECT id, agency, status, started, owner, seq, name FROM new.runs;
+            INSERT INTO questions SELECT id, run, asked, question FROM new.questions;
+            INSERT INTO entries SELECT * FROM new.entries; INSERT INTO payloads SELECT * FROM new.payloads"""
+        )
+
+    with closing(Store(tmp_path / "old")) as store:
+        after = listing.runs(store.db)
+        assert len(after) == 4 and [row for row in after if row in before] == before
+        assert store.db.query("SELECT * FROM operations") == operations != []
+        assert waiting.questions[0] in listing.overdue(store.db, 1e12)

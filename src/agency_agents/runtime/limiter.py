@@ -6,11 +6,12 @@ from collections import deque
 
 from agency_agents.store import turns
 from agency_agents.store.database import Database
+from agency_agents.values import digest
 
 
 class Limiter:
     def __init__(self, name: str = "", db: Database | None = None) -> None:
-        self._name, self._db = name, db
+        self._name, self._db = digest(name), db  # an endpoint can hold a secret
         self._recent: deque[float] = deque()
         self._closed_until = 0.0
         self._queue = asyncio.Lock()

@@ -15,7 +15,7 @@ from agency_agents.errors import SetupError
 SILENCE = timedelta(seconds=6)
 """After this long with no heartbeat, a run goes to another worker."""
 REPLY = timedelta(seconds=3)
-_AGAIN = RetryPolicy(timedelta(seconds=0.2), 1.1, timedelta(seconds=5))
+_AGAIN = RetryPolicy(timedelta(seconds=0.2), 1.05, timedelta(seconds=5))
 _NO_LIMIT = timedelta(days=3650)
 """A run is limited by its own budget."""
 

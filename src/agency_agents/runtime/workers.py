@@ -52,12 +52,14 @@ class Workers:
         self._followed: list[_Followed] = []
         self._poller: asyncio.TimerHandle | None = None
 
-    def take(self, run: Run) -> None:
-        """Here the run will only be journalled and released. A shared budget or a program's functions keep it here."""
-        if run.pool is None and not any(agency.script for agency in run.state.agency.tree()):
-            need_sdk()
-            run.journal.tail.ticket = run.journal.tail.seq + 1
-            run.halt("running", "queued", "")
+    def take(self, run: Run) -> bool:
+        """If so, this process only journals and releases it. A shared budget or a program's functions keep it here."""
+        if run.pool or any(agency.script for agency in run.state.agency.tree()):
+            return False
+        need_sdk()
+        run.journal.tail.ticket = run.journal.tail.seq + 1
+        run.halt("running", "queued", "")
+        return True
 
     def wake(self, state: RunState, ticket: int) -> None:
         self._wakes.add(task := asyncio.create_task(self._wake(state, ticket)))

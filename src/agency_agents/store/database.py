@@ -91,6 +91,10 @@ class Database(ABC):
         """Make a table or an index. The types are SQLite's."""
 
     @abstractmethod
+    def size(self) -> int:
+        """In bytes."""
+
+    @abstractmethod
     def reclaim(self) -> bool:
         """Give back the space of deleted rows. False if another process is in the way."""
 

@@ -53,6 +53,8 @@ MIGRATIONS = [
     ALTER TABLE runs ADD COLUMN cost_usd REAL NOT NULL DEFAULT 0;
     ALTER TABLE runs ADD COLUMN unpriced_calls INTEGER NOT NULL DEFAULT 0;
     ALTER TABLE runs ADD COLUMN estimated_calls INTEGER NOT NULL DEFAULT 0;
+    ALTER TABLE runs ADD COLUMN origin TEXT NOT NULL DEFAULT '';
+    CREATE INDEX runs_by_origin ON runs (origin) WHERE origin <> '';
     CREATE INDEX runs_by_agency ON runs (agency, started);
     CREATE INDEX runs_by_status ON runs (status, started);
     CREATE INDEX runs_by_both ON runs (agency, status, started);

@@ -67,7 +67,7 @@ def runs(db: Database, limit: int = 50, after: str | None = None, **filter: Unpa
     is_lost = f"queued = 0 AND COALESCE(owner, '') IN ({', '.join('?' * len(lost))})"
     # Each part can be read in order from an index, which one query with OR could not.
     parts = {
-        None: [("1 = 1", [])],
+        None: [("status <> 'pruned'", [])],
         "running": [(f"status = 'running' AND NOT ({is_lost})", lost)],
         "stopped": [("status = 'stopped'", []), (f"status = 'running' AND {is_lost}", lost)],
     }.get(status, [("status = ?", [str(status)])])
@@ -95,7 +95,7 @@ def totals(db: Database, **filter: Unpack[Filter]) -> Totals:
         FROM runs WHERE {tests} GROUP BY status"""
     rows = db.query(sql, *values)
     return Totals(
-        Counter({row[0]: row[1] for row in rows}),
+        Counter({row[0]: row[1] for row in rows if row[0] != "pruned"}),
         sum((Usage(*row[4:]) for row in rows), NOTHING),
         sum(row[2] for row in rows),
         sum(max(row[3], 0) for row in rows if row[0] in ("running", "waiting")),
@@ -115,7 +115,7 @@ def per_day(db: Database, days: int, zone: tzinfo | None = None, **filter: Unpac
 def _where(filter: Filter) -> tuple[str, list[Any]]:
     given = {key: value for key, value in filter.items() if value is not None}
     tests = ["status = ?" if key == "status" else _TESTS[key] for key in given]
-    return " AND ".join(["status <> 'pruned'", *tests]), [int(v) if isinstance(v, bool) else v for v in given.values()]
+    return " AND ".join(tests) or "1 = 1", [int(v) if isinstance(v, bool) else v for v in given.values()]
 
 
 def _lost_owners(db: Database) -> list[str]:

@@ -24,6 +24,7 @@ from psycopg.conninfo import conninfo_to_dict
 
 from agency_agents.errors import AgencyError, StoreError, UsageError
 from agency_agents.store.database import Database, Undone, make_private
+from agency_agents.store.formats import TABLES
 from agency_agents.values import digest
 
 T = TypeVar("T")
@@ -77,10 +78,10 @@ class PostgreSQL(Database):
         except (psycopg.Error, OSError) as error:
             raise self._failure(error) from None
 
-    def _connect(self) -> psycopg.Connection:
+    def _connect(self, setup: str = _SESSION) -> psycopg.Connection:
         connection = psycopg.connect(autocommit=True, cursor_factory=psycopg.RawCursor, **self._settings)
         try:
-            connection.execute(_SESSION)
+            connection.execute(setup)
         except BaseException:
             connection.close()
             raise
@@ -90,21 +91,23 @@ class PostgreSQL(Database):
         """For what is safe to do again on a new connection."""
         while True:
             try:
-                if self._cursor.connection.closed:
-                    self._cursor = self._connect().cursor()
                 done, self._down_since = work(), None
                 return done
             except psycopg.Error as error:
-                if not self._cursor.connection.closed:
+                if not _is_cut_off(error):
                     raise self._failure(error) from None
                 self._down_since = self._down_since or time.monotonic()
                 if time.monotonic() > self._down_since + PATIENCE_SECONDS:
-                    self._disown()  # what it could not give back is freed with its name
+                    self._cursor.connection.close()
+                    self._leave()
+                    self._owner = None  # what it could not give back is freed with its name
                     raise self._failure(error) from None
                 time.sleep(0.1)
 
     def _execute(self, sql: str, values: Sequence[Any] = ()) -> psycopg.Cursor[Any]:
         def execute() -> psycopg.Cursor[Any]:
+            if self._cursor.connection.closed and not self._inside:
+                self._cursor = self._connect().cursor()
             storable = [v.replace("\0", "\ufffd") if type(v) is str else v for v in values]
             return self._cursor.execute(_numbered(sql), storable or None, prepare=None if values else False)
 
@@ -113,7 +116,7 @@ class PostgreSQL(Database):
         try:
             return execute()
         except psycopg.Error as error:
-            if self._cursor.connection.closed or isinstance(error, psycopg.errors.DeadlockDetected):
+            if _is_cut_off(error) or isinstance(error, psycopg.errors.DeadlockDetected):
                 raise Undone(self.place) from None
             raise self._failure(error) from None
 
@@ -168,35 +171,24 @@ class PostgreSQL(Database):
     @property
     def owner(self) -> str:
         """A server's restart drops the lock, so each use of the name first sees that it is still held."""
-        try:
-            for _ in range(2) if self._presence else ():  # the server's last words, then the end of the stream
-                self._presence.pgconn.consume_input()  # type: ignore[union-attr]
-        except psycopg.Error:
-            self._leave()
-        if self._presence is None or self._owner is None:
-            return self._appear() if self._inside else self._patiently(self._appear)
-        return self._owner
+        if self._presence and self._owner:
+            with suppress(psycopg.Error):
+                for _ in range(2):  # the server's last words, then the end of the stream
+                    self._presence.pgconn.consume_input()
+                return self._owner
+        return self._patiently(self._appear)
 
     def _appear(self) -> str:
-        self._execute("SELECT 1") if self._inside else self._cursor.execute("SELECT 1")
+        self._leave()
         name = self._owner or f"{socket.gethostname()}-{os.getpid()}-{secrets.token_hex(4)}"
-        try:
-            self._presence = self._connect()
-            self._presence.execute("SELECT pg_advisory_lock($1)", [_key(f"owner {name}")])
-        except psycopg.Error as error:
-            self._leave()
-            raise self._failure(error) from None
-        self._owner = name
+        lock = f"SELECT pg_advisory_lock({_key(f'owner {name}')})"
+        self._presence, self._owner = self._connect(f"{_SESSION}; {lock}"), name
         return name
 
     def _leave(self) -> None:
         if self._presence:
             self._presence.close()
         self._presence = None
-
-    def _disown(self) -> None:
-        self._leave()
-        self._owner = None
 
     def is_alive(self, owner: str | None) -> bool:
         if owner is None or owner == self._owner:
@@ -220,8 +212,12 @@ class PostgreSQL(Database):
     def define(self, statement: str) -> None:
         self.change(re.sub("|".join(_TYPES), lambda found: _TYPES[found[0]], statement))
 
+    def size(self) -> int:
+        sql = "SELECT pg_total_relation_size(name) FROM unnest(?::text[]) AS name"
+        return sum(size for (size,) in self.query(sql, TABLES))
+
     def reclaim(self) -> bool:
-        self._execute("VACUUM")
+        self._execute(f"VACUUM {', '.join(TABLES)}")  # not FULL, which would halt every run meanwhile
         return True
 
     def _failure(self, error: Exception) -> AgencyError:
@@ -240,6 +236,13 @@ class PostgreSQL(Database):
                 self._presence.execute("SELECT pg_advisory_unlock_all()")
         self._leave()
         self._cursor.connection.close()
+
+
+def _is_cut_off(error: psycopg.Error) -> bool:
+    """libpq's own errors have no code. The others are the server's reasons for ending a connection."""
+    if error.sqlstate is None:
+        return isinstance(error, psycopg.OperationalError)
+    return error.sqlstate.startswith(("08", "57P", "25P03", "25P04"))
 
 
 @lru_cache(maxsize=512)

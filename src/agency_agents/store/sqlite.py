@@ -121,6 +121,9 @@ class SQLite(Database):
             raise
         return lock
 
+    def size(self) -> int:
+        return int(self.query("PRAGMA page_count")[0][0] * self.query("PRAGMA page_size")[0][0])
+
     def reclaim(self) -> bool:
         try:
             self._db.execute("VACUUM")

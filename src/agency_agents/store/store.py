@@ -88,9 +88,17 @@ class Store:
         state = tail.state
         assert state
         if not tail.seq:
-            sql = """INSERT INTO runs (id, agency, status, started, owner, seq, name, twin, shadow)
-                VALUES (?, ?, 'running', ?, ?, 0, ?, ?, ?) ON CONFLICT DO NOTHING"""
-            row = (tail.run, state.agency.name, state.start.at, owner, tail.name, *index.modes(state.start))
+            sql = """INSERT INTO runs (id, agency, status, started, owner, seq, name, origin, twin, shadow)
+                VALUES (?, ?, 'running', ?, ?, 0, ?, ?, ?, ?) ON CONFLICT DO NOTHING"""
+            row = (
+                tail.run,
+                state.agency.name,
+                state.start.at,
+                owner,
+                tail.name,
+                state.start.origin,
+                *index.modes(state.start),
+            )
             self.db.change(sql, *row)
         sql = f"UPDATE runs SET seq = seq + 1, queued = ?, {index.PROGRESS} WHERE id = ? AND owner = ? AND seq = ?"
         ticket = tail.ticket if state.status == "running" else 0
