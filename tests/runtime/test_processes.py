@@ -189,6 +189,7 @@ def test_answers_to_different_questions_at_once_are_all_taken(team, start):
     assert (newest(agency).output, sorted(log())) == (list("xyz"), list("xyz"))
 
 
+@pytest.mark.sqlite
 def test_a_full_disk_ends_the_process_clearly_and_loses_nothing_recorded(team):
     import resource
 
@@ -205,6 +206,7 @@ def test_a_full_disk_ends_the_process_clearly_and_loses_nothing_recorded(team):
     assert log() == before + "01234567"[len(before) - 1 :]
 
 
+@pytest.mark.sqlite
 def test_a_store_from_a_newer_release_is_refused(team):
     agency = team(CHAIN, tools=TOOLS)
     agency.run()
