@@ -164,11 +164,9 @@ def test_a_tasks_words_reach_the_model_as_they_were_written(pieces):
 
 def draft(**changes):
     field = {"field": "points", "type": "list"}
-    step = {"name": "notes", "role": "clerk", "instructions": "You are a clerk. {{ 7 * 7 }}", "reads": ["input"]}
+    step = {"name": "notes", "instructions": "You are a clerk. {{ 7 * 7 }}", "reads": ["input"]}
     step["delivers"] = [field]
-    return {"steps": [step, step | {"name": "minutes", "role": "writer", "reads": ["notes"]} | changes]} | {
-        "person_reviews": False
-    }
+    return {"steps": [step, step | {"name": "minutes", "reads": ["points"]} | changes]} | {"person_reviews": False}
 
 
 def describing(*drafts):
@@ -187,11 +185,12 @@ def describing(*drafts):
 
 
 def test_a_draft_is_repaired_until_the_check_passes():
-    done, requests = describing(draft(role="../tools.py"), draft(reads=["nots"]), draft())
+    done, requests = describing(draft(name="../tools.py"), draft(reads=["nots"]), draft())
 
     assert (done.returncode, "change it to 'notes'" in requests[2]) == (0, True)
     written = sorted(path.as_posix() for path in Path("mine").rglob("*.*"))
-    assert written == ["mine/agency.yaml", "mine/roles/clerk.md", "mine/roles/writer.md"]
+    assert written == ["mine/agency.yaml", "mine/roles/minutes.md", "mine/roles/notes.md"]
+    assert "reads: [notes.points]" in Path("mine/agency.yaml").read_text()
     assert set(Agency.load("mine").run("We met.", twin=True).output) == {"points"}
 
 

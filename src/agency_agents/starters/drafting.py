@@ -36,10 +36,9 @@ def _list(items: Schema, most: int) -> Schema:
 
 _STEP = closed(
     {
-        "name": _name("a noun for what the step makes"),
-        "role": _name("a job title"),
-        "instructions": {"type": "string", "minLength": 20, "maxLength": 600, "description": "start with You are"},
-        "reads": _list(_name("input, or the name of an earlier step"), 4),
+        "name": _name("what the step does"),
+        "instructions": {"type": "string", "minLength": 20, "maxLength": 600, "description": "what its role must do"},
+        "reads": _list(_name("input, or a field that an earlier step delivers"), 4),
         "delivers": _list(closed({"field": _name("its name"), "type": {"enum": list(_TYPES)}}), 4),
     }
 )
@@ -59,10 +58,13 @@ def drafter(model: ModelChoice | Model) -> Agency:
 
 def files_of(draft: Any, description: str = "", model: ModelChoice = None) -> Files:
     files, flow = {}, {}
+    paths: dict[str, str] = {}
     for step in draft["steps"]:
         output = {field["field"]: _TYPES[field["type"]] for field in step["delivers"]}
-        files[f"roles/{step['role']}.md"] = role_text({"output": output}, step["instructions"])
-        flow[step["name"]] = {"role": step["role"], "reads": list(dict.fromkeys(step["reads"]))}
+        files[f"roles/{step['name']}.md"] = role_text({"output": output}, step["instructions"])
+        reads = (name if name == "input" else paths.get(name, name) for name in step["reads"])
+        flow[step["name"]] = {"role": step["name"], "reads": list(dict.fromkeys(reads))}
+        paths |= {field: f"{step['name']}.{field}" for field in output}
     if draft["person_reviews"]:
         flow[draft["steps"][-1]["name"]]["review"] = PERSON
     keys = {"description": description, "input": {"request": "string"}}
@@ -73,8 +75,8 @@ def files_of(draft: Any, description: str = "", model: ModelChoice = None) -> Fi
 
 async def _passes_check(draft: Any) -> list[str]:
     """What `agency check` says of the files goes back to the designer."""
-    counts = Counter((key, step[key]) for step in draft["steps"] for key in ("name", "role"))
-    if twice := [f"two steps have the {key} '{value}'; rename one" for (key, value), n in counts.items() if n > 1]:
+    counts = Counter(step["name"] for step in draft["steps"])
+    if twice := [f"two steps are named '{name}'; rename one" for name, n in counts.items() if n > 1]:
         return twice
     if all("input" not in step["reads"] for step in draft["steps"]):
         return ["no step reads `input`; the first one must"]
