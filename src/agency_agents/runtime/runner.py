@@ -64,7 +64,6 @@ class Runner:
         self.listeners = [on_event] if on_event else []
         """Each sees every event as it happens, a moment before it is on disk."""
         self._spans = telemetry.configured(say)
-        self.listeners += [self._spans] if self._spans else []
         self.background: set[asyncio.Task[Result]] = set()
         self._say, self._backoff = say, backoff_seconds
         self._faults = faults or Faults()
@@ -289,8 +288,13 @@ class Runner:
         self._programs[id(state.agency)] = program
         if len(self._programs) > _PROGRAMS_KEPT:
             del self._programs[next(iter(self._programs))]
-        journal = Journal(state, tail, self._commits, self.listeners)
+        # Not among the listeners, which also hear of a worker's events: that worker sends its own spans.
+        journal = Journal(state, tail, self._commits, [self._tell, self._spans] if self._spans else self.listeners)
         return Run(journal, program, self.world, self.store, PROCEDURES, self._backoff, self._faults, pool)
+
+    def _tell(self, state: RunState, event: ev.AnyEvent) -> None:
+        for listener in self.listeners:
+            listener(state, event)
 
     async def _drive(self, driver: Driver) -> Result:
         state, tail = driver.state, driver.run.journal.tail
