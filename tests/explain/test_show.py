@@ -1,4 +1,5 @@
 import json
+import os
 import re
 from pathlib import Path
 
@@ -89,3 +90,12 @@ def test_feedback_is_shown(team):
     run = published(newsroom(team)).run
     cli("feedback", run, "bad", "--note", "The figure is wrong.")
     assert ": bad. The figure is wrong." in cli("show", run).stdout
+
+
+def test_looking_does_not_load_the_runtime(team):
+    """Importing it would take half of the time that these commands may."""
+    run = published(newsroom(team)).run
+    for command in (["runs"], ["inbox"], ["show", run], ["trace", run]):
+        done = cli(*command, "--json", env=os.environ | {"PYTHONPROFILEIMPORTTIME": "1"})
+        assert (done.returncode, "agency_agents.store.store" in done.stderr) == (0, True)
+        assert "agency_agents.runtime" not in done.stderr

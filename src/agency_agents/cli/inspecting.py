@@ -1,4 +1,4 @@
-"""The commands that only look."""
+"""The commands that look at an agency or at past runs, and the one that removes them."""
 
 from agency_agents.cli import auditing, checking, listing, measuring, pruning, showing, tracing
 from agency_agents.cli.simulating import simulate

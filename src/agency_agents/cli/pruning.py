@@ -45,7 +45,7 @@ def prune(before: float, agency: str | None, stopped: bool, yes: bool, dry_run: 
                 removed, payloads = retention.remove(store.db, plan.remove), retention.sweep(store.db)
                 erased = retention.reclaim(store.db)
     if goes_ahead and not erased:
-        say("The store is in use, so its files may still hold the removed bytes. Prune again when it is idle.")
+        say("The store is in use, so its files may still hold the removed bytes. Repeat with --yes when it is idle.")
     if as_json:
         planned = [one.run for one in plan.remove]
         out_json({"planned": planned, "kept": plan.keep, "removed": removed, "payloads": payloads, "erased": erased})

@@ -76,7 +76,8 @@ class Spans:
             del self._open[state.id]
             for span in (*stretch.calls.values(), *stretch.tasks.values()):
                 self._end(span, event.at, "interrupted")
-            self._end(stretch.span, event.at, event.status, event.code * (event.status != "succeeded"), event.reason)
+            error = event.code if event.status in ("failed", "stopped") else ""
+            self._end(stretch.span, event.at, event.status, error, event.reason)
         elif isinstance(event, ev.TaskMoved) and event.state != "ready":
             span = self._task(state, stretch, state.tasks[event.task], event.at)
             if event.state in (*FINISHED, "blocked"):
@@ -94,7 +95,7 @@ class Spans:
     def _begin(self, state: RunState, event: ev.AnyEvent) -> _Stretch:
         """A run that is taken up again says so first."""
         named, ids = spans.of_run(state), (int(digest(state.id, 32), 16), int(digest([state.id]), 16))
-        if isinstance(event, ev.RunMoved) and event.status == "running":
+        if isinstance(event, ev.RunMoved) and event.status == "running" and not event.code:
             sampled = (
                 self._provider.sampler.should_sample(Context(), ids[0], named[0]).decision is Decision.RECORD_AND_SAMPLE
             )

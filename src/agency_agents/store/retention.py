@@ -20,7 +20,8 @@ from agency_agents.store.database import RUN_TABLES, Database
 T = TypeVar("T")
 _PAYLOAD = re.compile(rb'"([A-Za-z0-9+/]{43}=)"')
 """Text that only looks like a payload's hash keeps nothing but that payload."""
-_RUNS_AT_ONCE, _PAYLOADS_AT_ONCE = 1000, 50_000
+_RUNS_AT_ONCE, _PAYLOADS_AT_ONCE = (1000, 100), (50_000, 1000)
+"""In a file, and on a server, where each statement is a round trip."""
 _TURN_SECONDS = 0.15
 """Longer than SQLite sleeps between two tries at its lock."""
 _QUICK_BYTES = 500 * 2**20
@@ -72,7 +73,7 @@ def remove(db: Database, runs: Sequence[Old]) -> list[str]:
     versions = defaultdict(list)
     for run, *version in db.query("SELECT run, agency, key, version FROM memory"):
         versions[run].append(version)
-    for batch in _batches(runs, _RUNS_AT_ONCE):
+    for batch in _batches(runs, _RUNS_AT_ONCE[db.shared]):
         with db.transaction():
             removed += (gone := [one.run for one in batch if _remove(db, one)])
             replaced = [version for run in gone for version in versions[run]]
@@ -109,7 +110,7 @@ def sweep(db: Database) -> int:
 
     for _ in range(2):  # the second pass leaves little to read while others wait
         catch_up()
-    for batch in _batches(sorted(unused), _PAYLOADS_AT_ONCE):
+    for batch in _batches(sorted(unused), _PAYLOADS_AT_ONCE[db.shared]):
         with db.transaction():
             catch_up()
             db.change_many("DELETE FROM payloads WHERE hash = ?", [(hash,) for hash in batch if hash in unused])

@@ -59,12 +59,10 @@ def decisions(state: RunState, asked: dict[str, tuple[str, float]]) -> list[Deci
     found = []
     for id, question in state.questions.items():
         (key, at), answer = asked[id], state.answers.get(id)
-        by_kind = "rule" if answer and answer.by in _RULES else "person"
-        said = (answer.by, by_kind, answer.choice, answer.value) if answer else ("", by_kind, "not answered", None)
+        by, choice, value = (answer.by, answer.choice, answer.value) if answer else ("", "not answered", None)
+        said = (question.kind, by, "rule" if by in _RULES else "person", choice, value)
         when = utc(answer.at if answer else at)
-        found.append(
-            Decision(when, question.task, key, question.kind, *said, question.text, utc(at), question.proposal)
-        )
+        found.append(Decision(when, question.task, key, *said, question.text, utc(at), question.proposal))
     found += (_delegated(state, task) for task in state.tasks.values() if _decides(task))
     return sorted(found, key=lambda decision: decision.time)
 
