@@ -1,7 +1,7 @@
 description: Watches a topic. Each morning a role decides what to look into, and emails what it found.
 
 input:
-  topic: {type: string, default: solid-state batteries}
+  topic: {type: string, default: solid-state batteries, readOnly: true}
 
 mission: >
   Keep us up to date on {{ input.topic }}: new products, new results and changes in the rules.
@@ -26,6 +26,7 @@ flow:
 
   mailed:
     tool: mail
+    deadline: 20h
     with:
       title: "{{ input.topic }}, {{ run.date }}"
       body: |

@@ -5,6 +5,7 @@ import time
 
 import pytest
 from monitor_site import DAYS, HELLO, OFFLINE, competitors, feed, free_port, mail_server, mail_url, pricing
+from server_support import served
 from support import AGENCY, Team, cli
 
 from agency_agents import Script
@@ -187,6 +188,12 @@ def test_with_nothing_supplied(monkeypatch, tmp_path):
     assert [(run["status"], run["usage"]["model_calls"] > 0) for run in runs] == [("succeeded", n > 0) for n in (0, 1)]
     refused = cli("run", "monitor")
     assert (refused.returncode, "MONITOR_MAIL" in refused.stderr, "mailtos://" in refused.stderr) == (2, True, True)
+
+
+def test_a_caller_of_the_server_cannot_choose_the_sources(site):
+    with served(site.folder, "--twin") as server:
+        assert server.post("/api/runs", {"agency": "monitor", "input": {"pages": [site.url]}}).status == 400
+        assert server.wait(server.start(agency="monitor"))["output"]["title"].endswith("baseline set")
 
 
 def test_a_real_run_says_what_to_supply(site, mail):

@@ -4,7 +4,7 @@ Whether an event makes a line never depends on later events, so a run's lines on
 """
 
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from functools import singledispatchmethod
 from typing import Any, Literal
@@ -15,6 +15,7 @@ from agency_agents.core import events as ev
 from agency_agents.core.state import RunState
 from agency_agents.core.workbench import Flow
 from agency_agents.definition import uses
+from agency_agents.definition.agency import Step
 from agency_agents.values import as_text, plain, shorten
 from agency_agents.views.result import mode_of
 
@@ -24,7 +25,7 @@ _CHINESE = re.compile("[\u4e00-\u9fff]")
 _TELLING = ("title", "heading", "summary", "claim", "fix", "text", "quote")
 _WORDS = {
     "start": ("A new run has begun.", "新的运行开始了。"),
-    "start by": ("{} has begun a new run.", "{} 发起了新的运行。"),
+    "start by": ("A new run has been started by {}.", "{} 发起了新的运行。"),
     "twin": ("It runs on twins, so its content is invented.", "本次使用替身，内容是虚构的。"),
     "shadow": ("It runs in shadow, so it writes nothing.", "本次是影子运行，不会真正写入。"),
     "plan": ("Please take on {}.", "请你负责 {}。"),
@@ -111,6 +112,7 @@ class _Teller:
     def __init__(self, state: RunState, language: str) -> None:
         self._state, self._language = state, language
         self._versions: Counter[tuple[str, str]] = Counter()
+        self._readers: dict[Flow, defaultdict[str, list[Step]]] = {}
         self._intents: dict[str, ev.CallStarted] = {}
 
     def _say(self, key: str, *values: object) -> str:
@@ -139,7 +141,7 @@ class _Teller:
     def _started(self, event: ev.RunStarted) -> Iterator[Line]:
         state, modes = self._state, mode_of(event.twin is not None, event.shadow)
         said = " ".join((self._say("start by" if event.by else "start", event.by), *map(self._say, modes)))
-        to = tuple(name_of(state, name) for name in dict.fromkeys(self._next(state.top, None)))
+        to = tuple(name_of(state, name) for name in dict.fromkeys(self._next(state.top, "")))
         yield Line(event.at, "start", state.agency.name, to, said, self._gist(state.input))
 
     @lines.register
@@ -167,21 +169,25 @@ class _Teller:
         to = self._next(flow, step.name)
         yield self._line(event, "handover", artifact.tasks[0].id, key, detail=self._gist(artifact.value), to=to)
 
-    def _next(self, flow: Flow, name: str | None) -> list[str]:
-        """The roles that read a step, looking through plain code. With None, those that begin."""
-        needs = {step.name: uses.dependencies(flow.agency, step).all for step in flow.agency.flow.values()}
-        reached, roles = [name], []
+    def _next(self, flow: Flow, name: str) -> list[str]:
+        """The other roles that read a step, looking through plain code. With no name, those that begin."""
+        steps = flow.agency.flow
+        if flow not in self._readers:
+            self._readers[flow] = defaultdict(list)
+            for step in steps.values():
+                for earlier in [one for one in uses.dependencies(flow.agency, step).all if one in steps] or [""]:
+                    self._readers[flow][earlier].append(step)
+        reached, roles = [name], list[str]()
         for earlier in reached:
-            for step in flow.agency.flow.values():
-                before = [one for one in needs[step.name] if one in needs]
-                is_skipped = (progress := flow.steps.get(step.name)) and any(a.skipped for a in progress.versions[-1:])
-                if earlier not in (before or [None]) or step.name in reached or is_skipped:
+            for step in self._readers[flow][earlier]:
+                if (progress := flow.steps.get(step.name)) and any(a.skipped for a in progress.versions[-1:]):
                     continue
                 if step.role or step.panel:
                     roles += step.panel.roles if step.panel else [step.by]
-                else:
+                elif step.name not in reached:
                     reached.append(step.name)
-        return roles or ([self._state.tasks[flow.start.task].card.to] if flow.start else [])
+        others = [role for role in roles if not (name and role == steps[name].by)]
+        return others or ([self._state.tasks[flow.start.task].card.to] if flow.start else [])
 
     @lines.register
     def _task_moved(self, event: ev.TaskMoved) -> Iterator[Line]:
@@ -239,7 +245,7 @@ class _Teller:
         if isinstance(value, dict):
             shown = [(key, part) for key, part in value.items() if part not in (None, "", [], {})][:8]
             share = max(most // max(len(shown), 1), 80)
-            parts = [(f"{key}: " if len(shown) > 1 else "") + self._gist(part, share) for key, part in shown]
+            parts = [(f"{key}: " if len(value) > 1 else "") + self._gist(part, share) for key, part in shown]
         elif isinstance(value, list):
             parts = [self._gist(_telling(part), max(most // min(len(value), 3), 80)) for part in value[:3]]
             parts += [self._say("more", len(value) - 3)] if value[3:] else []

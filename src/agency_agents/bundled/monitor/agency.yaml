@@ -2,15 +2,16 @@ description: Watches competitors' pages and feeds, and emails what has changed a
 
 # Fill in the three defaults, and set MONITOR_MAIL in the environment:
 #   MONITOR_MAIL=mailtos://USER:PASSWORD@HOST?from=ADDRESS&to=ADDRESS,ADDRESS
+# `readOnly` keeps callers of the server from changing them.
 input:
   # Who you are, in two or three sentences. Write it in Chinese for a report in Chinese.
-  profile: {type: string, default: ""}
+  profile: {type: string, default: "", readOnly: true}
   # Price lists, feature lists and the like, such as [https://example.com/pricing]
-  pages: {type: array, items: string, default: []}
+  pages: {type: array, items: string, default: [], readOnly: true}
   # RSS, Atom or JSON feeds, such as [https://example.com/blog/feed.xml]
-  feeds: {type: array, items: string, default: []}
+  feeds: {type: array, items: string, default: [], readOnly: true}
   # To post each report on a board too, make this true and give the tool `board` its address.
-  board: {type: boolean, default: false}
+  board: {type: boolean, default: false, readOnly: true}
 
 # `agency serve` keeps this. Name your own time zone, such as Asia/Shanghai.
 schedule: {cron: "0 10 * * *", timezone: UTC}
@@ -81,6 +82,7 @@ flow:
   mailed:
     tool: mail
     with: {title: "{{ report.title }}", body: "{{ report.text }}"}
+    deadline: 20h  # if it fails and nobody answers, it must not hold up tomorrow's run
 
   # These read `mailed`, so they are skipped if it is: tomorrow's report then has today's changes.
   posted:
