@@ -45,7 +45,6 @@ def evaluate(agencies: tuple[str, ...], models: tuple[str, ...], threshold: floa
 
     from agency_agents.cli.following import looking, using_runner
     from agency_agents.cli.progress import bar
-    from agency_agents.errors import UsageError
     from agency_agents.runtime.evaluation import Evaluation
 
     tiers = tuple(model for model in models if re.match(r"\w+=", model))
@@ -53,7 +52,7 @@ def evaluate(agencies: tuple[str, ...], models: tuple[str, ...], threshold: floa
     columns = [(agency, one) for agency in agencies for one in general]
     keep, twin, budget = given["keep"], given["twin"], running.budget_of(given["budgets"])
     if keep and keep.exists() and any(keep.iterdir()):
-        raise UsageError("not-empty", f"{keep} has files in it", "name a new or empty folder for --keep")
+        raise click.BadParameter("name a new or empty folder", param_hint="--keep")
 
     async def load(runner: Any) -> Any:
         loaded = [await runner.load(agency, twin=twin, model=model_choice((*one, *tiers))) for agency, one in columns]

@@ -27,7 +27,7 @@ from agency_agents.views.result import Result
 from agency_agents.views.scores import Score, Trial, score
 
 BY = "eval"
-_AGREES = {"approval": "approve", "grant": "approve", "plan": "approve"}
+_AGREES = {"approval": "approve", "grant": "approve", "plan": "approve", "review": "accept"}
 _SAME_ANSWERS = 20
 """To one task: an answer such as `retry` could otherwise be given for ever."""
 _JUDGE = Role(id="judge", model="strong", temperature=0, instructions="You judge a piece of work strictly and fairly.")
@@ -147,18 +147,13 @@ class Evaluation:
 
 
 def _answer(case: Case, state: RunState, question: ev.Question) -> Answer | None:
-    """A person's approval is taken as given, since the write is shadowed. Standing in for a role that failed is not."""
+    """A person's yes is taken as given, since writes are shadowed; but not where a role could not decide."""
     task = state.tasks.get(question.task)
     for key in (task and state.lineage(task)[-1].card.step, question.kind):
         if (answer := case.answers.get(key or "")) and answer.choice in question.choices:
             return answer
-    if (
-        question.kind == "review"
-        and task
-        and not any(d.kind == "escalation" and d.task == task.id for d in state.decisions.values())
-    ):
-        return Answer(choice="accept")
-    return Answer(choice=_AGREES[question.kind]) if question.kind in _AGREES else None
+    escalated = any(d.kind == "escalation" and d.task == question.task for d in state.decisions.values())
+    return Answer(choice=_AGREES[question.kind]) if question.kind in _AGREES and not escalated else None
 
 
 def _stuck(state: RunState) -> list[str]:

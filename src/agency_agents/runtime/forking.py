@@ -48,6 +48,10 @@ async def prepare(
     origin, edits = RunState.fold(run, events), plain(dict(edits or {}))
     if owned and origin.status == "running":
         raise StoreError("owned", f"{run} is still running", f"wait for it, or use `agency stop {run}`")
+    if origin.agency.script and blueprint is None:
+        raise UsageError(
+            "needs-code", f"{run} was built by the program {origin.agency.script}", "run that program again"
+        )
     start, twin = origin.start, origin.start.twin is not None
     agency = await runner.load(blueprint or Path(origin.agency.folder), twin=twin, model=_models(origin.agency, model))
     program = Program(agency)
@@ -226,12 +230,15 @@ def _filled_in(tool: Tool, input: Mapping[str, Any]) -> dict[str, Any]:
 def _touched(agency: Agency, step: Step, input: Mapping[str, Any]) -> float:
     """When a file that its tools read was last changed."""
     paths = (_filled_in(tool, input).get("path") for tool in _tools(agency, step) if not tool.writes)
-    roots = [Path(agency.folder, Path(path).expanduser()) for path in paths if isinstance(path, str)]
-    return max((p.stat().st_mtime for root in roots for p in (root, *root.rglob("*")) if p.exists()), default=0)
+    roots = [Path(agency.folder, Path(path).expanduser()) for path in paths if path and isinstance(path, str)]
+    within = (p for root in roots for p in root.rglob("*") if not any(n[0] == "." for n in p.relative_to(root).parts))
+    return max((path.stat().st_mtime for path in (*roots, *within) if path.exists()), default=0)
 
 
 def _edit(origin: RunState, program: Program, name: str, value: Any) -> Edit:
-    each = program.agency.flow[name].each
+    each, fields = program.agency.flow[name].each, properties_of(program.outputs[name].shape)
+    if isinstance(value, str) and len(fields) == 1 and not each:
+        value = dict.fromkeys(fields, value)
     if each and not isinstance(value, list):
         raise UsageError("bad-edit", f"the edit of '{name}' is not a list", f"give one element for each of `{each}`")
     parts = [part for part in value if part is not None] if each else [value]

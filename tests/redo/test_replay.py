@@ -1,0 +1,193 @@
+import asyncio
+import json
+import shutil
+import sqlite3
+from contextlib import closing
+
+import pytest
+from support import Team, cli
+
+from agency_agents import Call, Runner, Script
+from agency_agents.core import prompts
+from agency_agents.definition.load import BUNDLED
+from agency_agents.runtime import forking, scheduler
+from agency_agents.runtime.replay import replay
+
+FLOW = """
+input: {topic: string}
+flow:
+  facts: {tool: look, with: {what: "{{ input.topic }}"}}
+  draft: {role: writer, reads: [facts], checks: [{call: is_polite}], review: critic}
+"""
+TOOLS = """
+@tool(effect="read")
+def look(what: str) -> str:
+    return f"{what} are striped"
+
+def is_polite(output):
+    return "rude" not in output["text"] or "be polite"
+"""
+PASS = {"verdict": "pass", "score": 9, "changes": []}
+
+
+@pytest.fixture
+def written(team):
+    made = team(FLOW, tools=TOOLS, writer="Write.", critic="Review.")
+    return made, made.run("bees", Script(writer=[{"text": "rude"}, {"text": "Bees hum."}], critic=[PASS]))
+
+
+def replayed(team, result):
+    return team.using(lambda runner: replay(runner, result.run))
+
+
+def database(tmp_path):
+    return closing(sqlite3.connect(tmp_path / "store" / "agency.db", isolation_level=None))
+
+
+def test_it_needs_no_files_and_writes_nothing(written, tmp_path):
+    team, result = written
+    with database(tmp_path) as db:
+        before = list(db.iterdump())
+        assert (replayed(team, result).tasks, replayed(team, result).calls) == (3, 4)
+        shutil.rmtree(team.folder)
+        done = cli("replay", result.run, "--json")
+        assert list(db.iterdump()) == before
+    assert (done.returncode, done.json["status"], done.json["output"]) == (0, "succeeded", result.output)
+    assert done.json["replay"] == {"tasks": 3, "calls": 4, "checks_as_recorded": 2, "divergence": None}
+
+
+def test_a_check_that_now_says_otherwise_is_the_first_divergence(written):
+    team, result = written
+    team.write("tools.py", "def is_polite(output):\n    return True")
+    done = cli("replay", result.run)
+    assert done.returncode == 1
+    assert "diverges at draft/turn-1/check-1/called" in done.stdout and "- data.0: be polite" in done.stdout
+
+
+def test_a_changed_tool_result_is_found_at_the_task_that_had_it(written, tmp_path):
+    team, result = written
+    with database(tmp_path) as db:
+        for seq, data in db.execute("SELECT seq, events FROM entries").fetchall():
+            changed = data.replace(b'"result":["bees are striped"]', b'"result":["bees are plain"]')
+            db.execute("UPDATE entries SET events = ? WHERE seq = ?", (changed, seq))
+    found = replayed(team, result).divergence
+    assert found.key == "facts"
+    assert {"- output: bees are striped", "+ output: bees are plain"} <= set(found.diff)
+
+
+def test_a_prompt_that_is_built_differently_shows_what_differs(written, monkeypatch):
+    monkeypatch.setattr(prompts, "failed_checks", lambda problems: "Try harder.")
+    found = replayed(*written).divergence
+    assert (found.key, found.cause) == ("draft/turn-2", "the request to script: differs")
+    assert any(line.startswith("+") and line.endswith("Try harder.") for line in found.diff)
+
+
+def test_a_call_that_would_no_longer_be_made_is_found(team, monkeypatch):
+    made = team("flow: {draft: {role: writer, checks: [{forbids: [rude]}]}}", writer="Write.")
+    result = made.run(model=Script(writer=[{"text": "rude"}, {"text": "kind"}]))
+    monkeypatch.setattr("agency_agents.core.checks.failures", lambda *_: iter(()))
+    assert replayed(made, result).divergence.key == "draft/turn-2"
+
+
+def test_a_step_that_would_not_be_started_is_found(written, monkeypatch):
+    monkeypatch.setattr(scheduler.Scheduler, "_is_due", lambda self, step: step.name != "draft")
+    assert replayed(*written).divergence.key == "draft"
+
+
+def test_an_unfinished_task_is_replayed_as_far_as_it_got(team, monkeypatch):
+    made = team(FLOW.replace("critic", "person"), tools=TOOLS, writer="Write.")
+    result = made.run("bees", Script(writer=[{"text": "rude"}, {"text": "kind"}]))
+    assert result.status == "waiting" and replayed(made, result).calls == 3
+    monkeypatch.setattr(prompts, "failed_checks", lambda problems: "Try harder.")
+    assert replayed(made, result).divergence.key == "draft/turn-2"
+
+
+EVERYTHING = """
+flow:
+  price: {tool: quote, ttl: 0.2s}
+  inner: {agency: inner}
+  work: {role: boss, may_read: [memory.last], review: person, remember: last}
+  vote: {panel: {roles: [left, right], field: text}, reads: [work]}
+  offer: {role: clerk, reads: [price, inner, vote]}
+"""
+QUOTE = """
+import itertools
+prices = itertools.count(1)
+
+@tool(effect="read")
+def quote() -> int:
+    return next(prices)
+"""
+
+
+def test_plans_panels_inner_agencies_notes_edits_ttl_and_memory_are_reproduced(team):
+    roles = dict.fromkeys(("clerk", "left", "right"), "Answer.")
+    boss = "---\ndelegates: [clerk]\n---\nManage."
+    made = team(EVERYTHING, tools=QUOTE, boss=boss, **roles)
+    Team(made.folder / "inner", "flow: {job: {role: clerk}}", clerk="---\ntools: [quote]\n---\nAsk.", tools=QUOTE)
+
+    def manager(request):
+        planning = "tasks" in request.frame.schema["properties"]
+        return {"tasks": [{"id": "a", "to": "clerk", "goal": "Do."}]} if planning else {"text": "planned"}
+
+    def clerk(request):
+        return Call("quote") if request.frame.tools and len(request.messages) == 1 else {"text": "done"}
+
+    def member(request):
+        return {"text": request.frame.role, "confidence": 1}
+
+    async def twice(runner):
+        for _ in range(2):
+            result = await runner.run(made.folder)
+            await runner.note(result.run, "offer", "Be brief.")
+            await asyncio.sleep(0.25)
+            result = await runner.answer(result.questions[0].id, "accept", {"text": "edited"})
+            result = await runner.answer(result.questions[0].id, "left")
+        return runner.store.state(result.run)
+
+    state = made.using(twice, Script(boss=manager, clerk=clerk, left=member, right=member))
+    assert state.status == "succeeded" and state.steps["price"].rounds > 1 and state.recalled.versions and state.notes
+    found = made.using(lambda runner: replay(runner, state.id))
+    assert (found.divergence, found.calls) == (None, len(state.calls))
+
+
+def test_a_run_on_a_hosted_model_is_replayed_with_no_key(team):
+    from aiohttp import web
+    from support import serving
+
+    async def handler(request):
+        choice = {"message": {"content": json.dumps({"text": "hello"})}, "finish_reason": "stop"}
+        return web.json_response({"choices": [choice], "usage": {"prompt_tokens": 5, "completion_tokens": 2}})
+
+    with serving(handler) as url, pytest.MonkeyPatch.context() as patch:
+        patch.setenv("MY_KEY", "not-a-real-key")
+        model = f'{{use: "openai:m", base_url: "{url}/v1", api_key_env: MY_KEY}}'
+        made = team(f"models: {{default: {model}}}\nflow: {{draft: {{role: writer}}}}", writer="Write.")
+        result = made.run()
+    found = replayed(made, result)
+    assert (result.output, found.divergence, found.calls) == ({"text": "hello"}, None, 1)
+
+
+@pytest.mark.parametrize("name", sorted(path.parent.name for path in BUNDLED.glob("*/agency.yaml")))
+def test_each_bundled_agency_is_reproduced_and_forked_for_nothing(name, tmp_path):
+    from agency_agents.definition.cases import load_cases
+    from agency_agents.definition.inputs import prepare_input
+    from agency_agents.runtime.twins import FAULTS, Faults
+
+    async def each_case(faults):
+        async with Runner(faults=faults, backoff_seconds=0.001) as runner:
+            agency = await runner.load(name, twin=True)
+            for seed, case in enumerate(load_cases(BUNDLED / name / "evals", agency, ())):
+                result = await runner.run(
+                    agency, prepare_input(agency, case.input, agency.folder), twin=True, seed=seed
+                )
+                found = await replay(runner, result.run)
+                assert (found.divergence, found.calls) == (None, len(runner.store.state(result.run).calls))
+                if faults is None and result.status == "succeeded":
+                    again, input, options = await forking.prepare(runner, result.run)
+                    fork = await runner.run(again, input, **options)
+                    assert (fork.status, fork.usage.model_calls, fork.usage.tool_calls) == ("succeeded", 0, 0)
+                    assert [s.id for s in fork.sources] == [s.id for s in result.sources]
+
+    asyncio.run(each_case(None))
+    asyncio.run(each_case(Faults(0.25, FAULTS)))
