@@ -48,7 +48,7 @@ def evaluate(agencies: tuple[str, ...], models: tuple[str, ...], threshold: floa
     from agency_agents.runtime.evaluation import Evaluation
 
     tiers = tuple(model for model in models if re.match(r"\w+=", model))
-    general = [(model,) for model in models if model not in tiers] or [()]
+    general: list[tuple[str, ...]] = [(model,) for model in models if model not in tiers] or [()]
     columns = [(agency, one) for agency in agencies for one in general]
     keep, twin, budget = given["keep"], given["twin"], running.budget_of(given["budgets"])
     if keep and keep.exists() and any(keep.iterdir()):
@@ -63,8 +63,6 @@ def evaluate(agencies: tuple[str, ...], models: tuple[str, ...], threshold: floa
     cases = _cases(loaded, given["evals"], given["names"])
 
     async def run_all(runner: Any) -> list["Score"]:
-        runner.listeners.clear()  # nobody is to be told of these runs
-        runner.on_commit.clear()
         each = (Evaluation(runner, agency, judges, twin, budget) for agency in loaded)
         return [await one.run(cases, given["repeat"], given["concurrency"], lambda _: advance("")) for one in each]
 

@@ -150,7 +150,9 @@ def _save(case: dict[str, Any], state: Any, folder: Path | None) -> Path:
     home = Path(state.agency.folder)
     if folder is None and home.is_relative_to(load.BUNDLED.resolve()):
         raise UsageError(
-            "bundled", f"'{home.name}' is bundled, so its cases are not yours to add to", "add --evals DIR"
+            "bundled",
+            f"'{home.name}' is bundled, so its cases are not yours to add to",
+            f"agency feedback {state.id} --evals DIR",
         )
     path = (folder or home / cases.FOLDER) / f"{state.id}.yaml"
     with writing_to(path):
