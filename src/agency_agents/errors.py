@@ -1,6 +1,8 @@
 """Errors, told apart by who must act."""
 
 import difflib
+import re
+import sys
 from collections.abc import Iterable
 
 from msgspec import Struct
@@ -49,8 +51,22 @@ class SetupError(AgencyError):
 
     @classmethod
     def missing_extra(cls, extra: str, needed_by: str) -> "SetupError":
-        fix = f'in the checkout of agency-agents, run: pip install ".[{extra}]"'
-        return cls("missing-extra", f"{needed_by} needs the '{extra}' extra", fix)
+        return cls("missing-extra", f"{needed_by} needs the '{extra}' extra", f"run: {_install_command(extra)}")
+
+
+def _install_command(extra: str) -> str:
+    """It names what the extra holds: the wheel or clone may be gone, and our name on PyPI is someone else's."""
+    from importlib.metadata import distributions
+    from importlib.util import find_spec
+    from shutil import which
+
+    listed = (line for ours in distributions(name="agency-agents") for line in ours.requires or ())
+    needed = {line.partition(";")[0]: 0 for line in listed if re.search(f"extra == ['\"]{extra}['\"]", line)}
+    words = " ".join(f'"{name}"' for name in needed or [f".[{extra}]"])
+    python = f'"{sys.executable}"' if re.search(r"[^\w/\\:.-]", sys.executable) else sys.executable
+    if find_spec("pip"):
+        return f"{python} -m pip install {words}"
+    return f"uv pip install --python {python} {words}" if which("uv") else f"pip --python {python} install {words}"
 
 
 class StoreError(AgencyError):

@@ -22,8 +22,8 @@ from agency_agents.errors import DefinitionError, Problem, UsageError, suggest
 MAIN = "agency.yaml"
 BUNDLED = Path(__file__).parent.parent / "bundled"
 _FRONT_MATTER = re.compile(r"(\s*)---[ \t]*\n(.*?)^(?:---|\.\.\.)[ \t]*$", re.DOTALL | re.MULTILINE)
-_OURS = (*keys_of(Role), "output_schema", "llm", "allowed_tools", "prohibitions")
-_ELSEWHERE = {
+ROLE_KEYS = (*keys_of(Role), "output_schema", "llm", "allowed_tools", "prohibitions")
+NOT_IN_A_ROLE = {
     **{key: f"write `limits: {{{key}: …}}`" for key in keys_of(Limits)},
     "max_tokens": "write `limits: {output_tokens: …}`",
     "max_turns": "write `limits: {turns: …}`",
@@ -162,9 +162,9 @@ def _own_keys(head: Node, in_file: bool, problems: list[Problem]) -> Node:
     """Shared persona files carry keys such as `color`. A rule or a limit is never passed over."""
     kept = {}
     for key, node in head.children.items():
-        if fix := _ELSEWHERE.get(key):
+        if fix := NOT_IN_A_ROLE.get(key):
             problems.append(node.problem("misplaced-key", f"a role has no key '{key}'", fix))
-        elif key != "output_schema" and (not in_file or difflib.get_close_matches(key.lower(), _OURS, 1, 0.75)):
+        elif key != "output_schema" and (not in_file or difflib.get_close_matches(key.lower(), ROLE_KEYS, 1, 0.75)):
             kept[key] = node
     return head.with_children(kept)
 

@@ -20,7 +20,7 @@ _HABITS = {
     "list": "array", "dict": "object", "string[]": "[string]", "list[str]": "[string]",
     "date": "{type: string, format: date}", "url": "{type: string, format: uri}",
 }  # fmt: skip
-_KEYWORDS = {
+KEYWORDS = {
     "type", "enum", "const", "description", "title", "default", "examples", "format", "pattern",
     "minLength", "maxLength", "minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum",
     "multipleOf", "items", "prefixItems", "minItems", "maxItems", "uniqueItems", "contains",
@@ -108,7 +108,7 @@ def _schema(node: Node, problems: list[Problem]) -> Schema:
     schema, children = dict(node.value), node.children
     for key, child in children.items():
         if not _is_keyword(key) and "properties" not in schema:
-            fix = suggest(key, sorted(_KEYWORDS), "keywords")
+            fix = suggest(key, sorted(KEYWORDS), "keywords")
             problems.append(child.problem("unknown-key", f"a type has no key '{key}'", fix))
     if isinstance(schema.get("required"), bool):
         fix = "remove it: a field is required unless it has a default or its type ends in ?"
@@ -139,7 +139,7 @@ def _with_valid_default(schema: Schema, node: Node, problems: list[Problem]) -> 
 
 
 def _is_keyword(key: str) -> bool:
-    return key in _KEYWORDS or key.startswith(("$", "x-"))
+    return key in KEYWORDS or key.startswith(("$", "x-"))
 
 
 def _is_schema(mapping: dict[str, Any]) -> bool:

@@ -47,6 +47,10 @@ class Model(ABC):
     async def prepare(self, say: Callable[[str], None]) -> None:  # noqa: B027
         """Download and load, before a run's clock starts. Raises SetupError."""
 
+    def as_sent(self, request: Request) -> Request:
+        """With what this kind of model adds or rewrites, for a person to read. Makes no connection."""
+        return request
+
     @abstractmethod
     async def reply(self, request: Request) -> Reply:
         """One request, with no retry. Raises CallError."""

@@ -9,7 +9,9 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from agency_agents.core.messages import Reply, Request
+from msgspec.structs import replace
+
+from agency_agents.core.messages import Message, Reply, Request
 from agency_agents.core.usage import Usage
 from agency_agents.definition.agency import ModelSpec, Price
 from agency_agents.errors import CallError, SetupError
@@ -67,9 +69,16 @@ class LocalModel(Model):
             fix = "check that it is a whole GGUF file, and that there is enough free memory"
             raise SetupError("bad-model", f"cannot load {path}: {error}", fix) from error
 
+    def as_sent(self, request: Request) -> Request:
+        work = work_sketch(request.frame.schema or {})
+        hint = f"\n{'Otherwise reply' if emulation.leads_with_tools(request) else 'Reply'} as: {work}" if work else ""
+        request = emulation.without_tools(request)
+        # The decoder does not show the model its schema. This goes last, to keep the prefix cached.
+        return replace(request, messages=(*request.messages[:-1], Message("user", request.messages[-1].text + hint)))
+
     async def reply(self, request: Request) -> Reply:
         abandoned = threading.Event()
-        body = _body(request)
+        body = _body(self.as_sent(request))
         chunks = await in_thread(lambda: self._generate(body, abandoned), abandoned.set)
         return emulation.with_calls(self._read(chunks), request)
 
@@ -109,13 +118,8 @@ class LocalModel(Model):
 
 
 def _body(request: Request) -> dict[str, Any]:
-    work = work_sketch(request.frame.schema or {})
-    hint = f"\n{'Otherwise reply' if emulation.leads_with_tools(request) else 'Reply'} as: {work}" if work else ""
-    request = emulation.without_tools(request)
     frame = request.frame
     messages = [("system", frame.system), *((m.role, m.text) for m in request.messages)]
-    # The decoder does not show the model its schema. This goes last, to keep the prefix cached.
-    messages[-1] = ("user", messages[-1][1] + hint)
     return {
         "messages": [{"role": r, "content": inert(text)} for r, text in messages],
         "grammar": grammar(frame.schema or {}),

@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 import msgspec
 from msgspec.structs import replace
 
-from agency_agents.core.messages import Reply, Request, ToolCall
+from agency_agents.core.messages import Frame, Reply, Request, ToolCall
 from agency_agents.core.usage import Usage
 from agency_agents.definition.agency import ModelSpec, Price
 from agency_agents.errors import AgencyError, CallError, SetupError, UsageError
@@ -49,6 +49,11 @@ class Remote(Model):
         if not self.name:
             fix = f"write its name after the colon: {self.spec.use}NAME"
             raise UsageError("unknown-model", f"'{self.spec.use}' names no model", fix)
+
+    def as_sent(self, request: Request) -> Request:
+        plan = ladder.plan_for(request, self._profile)
+        frame = Frame(request.frame.role, plan.system, plan.schema or None, plan.tools, plan.temperature)
+        return replace(request if plan.profile.tools else emulation.without_tools(request), frame=frame)
 
     @abstractmethod
     async def send(self, plan: Plan, request: Request) -> Reply:

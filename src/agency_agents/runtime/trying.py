@@ -67,12 +67,12 @@ async def call(runner: Runner, name: str, given: Mapping[str, str], input: Mappi
     for problem in (*problems, *check(agency, ())):
         fix = "add it as KEY=VALUE" if problem.code == "missing-argument" else problem.fix
         raise UsageError(problem.code, problem.cause, fix)
-    for path in _missing_input(agency, input):
+    for path in missing_input(agency, input):
         raise UsageError("bad-input", f"the tool uses input.{path}", f"add --input {path}=…")
     return await runner.run(agency, {**input, "arguments": values}, shadow=shadow)
 
 
-def _missing_input(agency: Agency, input: Mapping[str, str]) -> list[str]:
+def missing_input(agency: Agency, input: Mapping[str, Any]) -> list[str]:
     written = str([(tool.options, tool.pinned) for tool in agency.tools.values()])
     return [key for key in re.findall(r"\{\{[^}]*?\binput\.(\w+)", written) if key not in input]
 
