@@ -125,6 +125,6 @@ if __name__ == "__main__":
     parser.add_argument("out", type=lambda path: Path(path).resolve())
     parser.add_argument("--model", default="local:HuggingFaceTB/SmolLM2-1.7B-Instruct")
     parser.add_argument("--language", choices=["en", "zh"], default="en")
-    parser.add_argument("--first", type=int, default=1, help="question 0 was used to tune the agency")
+    parser.add_argument("--first", type=int, default=2, help="questions 0 and 1 were used to tune the agency")
     parser.add_argument("--count", type=int, default=12)
     asyncio.run(main(parser.parse_args()))

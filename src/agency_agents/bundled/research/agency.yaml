@@ -17,7 +17,6 @@ tools:
     path: "{{ input.docs or '' }}"
     pinned: {sites: "{{ input.request }} {{ input.sites }}", web: "{{ input.web }}"}
     limit: 4
-    cutoff: 0.35
     passage_bytes: 600
     timeout: 3m
     # embeddings: local                 # search a folder by meaning too
