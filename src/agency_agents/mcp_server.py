@@ -66,11 +66,11 @@ class Served:
     def _tool(self, name: str, agency: Agency) -> types.Tool:
         fields, required = _fields(agency), schemas.inline(agency.input).get("required", ())
         # A caller that could name a folder could have any file on this machine read out to it.
-        folders = [field for field, schema in fields.items() if schema.get("format") == "folder"]
-        for field in (field for field in folders if field in required and field not in self._fixed):
-            cause = f"the input '{field}' of '{agency.name}' is a folder, which a calling model may not choose"
-            raise UsageError("bad-input", cause, f"add --input {field}=PATH")
-        offered = {field: schema for field, schema in fields.items() if field not in (*folders, *self._fixed)}
+        hidden = [field for field, s in fields.items() if s.get("format") == "folder" or s.get("readOnly")]
+        for field in (field for field in hidden if field in required and field not in self._fixed):
+            cause = f"the input '{field}' of '{agency.name}' is a folder or readOnly, so a calling model may not set it"
+            raise UsageError("bad-input", cause, f"add --input {field}=…")
+        offered = {field: schema for field, schema in fields.items() if field not in (*hidden, *self._fixed)}
         writes = any(tool.writes for one in agency.tree() for tool in one.tools.values())
         remembers = any(step.remember for one in agency.tree() for step in one.flow.values())
         return types.Tool(

@@ -17,7 +17,7 @@ EXAMPLES = Path(__file__).parents[2] / "examples"
 DESK = """
     name: my desk
     description: Sends a note.
-    input: {topic: string, docs: {type: folder, default: roles}, tone: string}
+    input: {topic: string, docs: {type: folder, default: roles}, tone: string, site: {type: string, default: a, readOnly: true}}
     flow:
       note: {role: writer, reads: [input.topic, input.tone]}
       sent: {tool: send, with: {text: "{{ note.title }}"}}
@@ -115,4 +115,4 @@ def test_a_cancelled_call_stops_its_run(team):
 
 def test_a_folder_that_only_the_caller_could_name_is_refused_at_the_start(team):
     done = cli("mcp", team("input: {docs: folder}\nflow: {a: {ask: Why}}").folder)
-    assert (done.returncode, done.stdout, "--input docs=PATH" in done.stderr) == (2, "", True)
+    assert (done.returncode, done.stdout, "--input docs=…" in done.stderr) == (2, "", True)
