@@ -66,7 +66,10 @@ def evaluate(agencies: tuple[str, ...], models: tuple[str, ...], threshold: floa
         each = (Evaluation(runner, agency, judges, twin, budget) for agency in loaded)
         return [await one.run(cases, given["repeat"], given["concurrency"], lambda _: advance("")) for one in each]
 
-    with tempfile.TemporaryDirectory() as scratch, bar(len(loaded) * len(cases) * given["repeat"], "runs") as advance:
+    with (
+        tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch,
+        bar(len(loaded) * len(cases) * given["repeat"], "runs") as advance,
+    ):
         scores = using_runner(run_all, store=keep or scratch)
     passes = scores[-1].pass_rate >= threshold
     labels = [" ".join([agency] * (len(agencies) > 1 or not one) + list(one)) for agency, one in columns]

@@ -69,7 +69,7 @@ def using_runner(work: Callable[["Runner"], Awaitable[T]], **options: Any) -> T:
 
 def looking(work: Callable[["Runner"], Awaitable[T]], **options: Any) -> T:
     """As `using_runner`, but it leaves no store behind where there was none."""
-    with tempfile.TemporaryDirectory() as scratch:
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
         return using_runner(work, store=None if Store.exists() else scratch, **options)
 
 

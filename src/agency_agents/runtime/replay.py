@@ -68,7 +68,10 @@ class _Diverged(Exception):
 async def replay(runner: Runner, run: str) -> Replayed:
     start, *events = runner.store.events(run)
     assert isinstance(start, ev.RunStarted)
-    with tempfile.TemporaryDirectory() as scratch, closing(Store(scratch)) as store:  # for leases
+    with (
+        tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch,
+        closing(Store(scratch)) as store,
+    ):  # for leases
         world = _Nothing(Path(scratch), runner.world, twin=start.twin is not None)
         try:
             return await _Replay(RunState(run, replace(start, twin=None)), world, store).through(events)

@@ -80,7 +80,7 @@ async def _passes_check(draft: Any) -> list[str]:
         return twice
     if all("input" not in step["reads"] for step in draft["steps"]):
         return ["no step reads `input`; the first one must"]
-    with tempfile.TemporaryDirectory() as scratch:
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
         write(folder := Path(scratch, "draft"), files_of(draft))
         try:
             async with Runner(Path(scratch, "store"), model=Script()) as runner:

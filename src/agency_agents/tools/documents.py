@@ -26,7 +26,7 @@ def within(folder: Path) -> dict[str, tuple[str, str]]:
         with os.scandir(directory) as entries:
             for entry in entries:
                 # Under a locale that is not UTF-8, a Chinese name arrives undecoded.
-                name = prefix + os.fsencode(entry.name).decode(errors="replace")
+                name = prefix + entry.name.encode(errors="surrogateescape").decode(errors="backslashreplace")
                 if entry.name.startswith((".", "~$")) or (entry.is_symlink() and _leaves(entry.path, folder)):
                     continue
                 if entry.is_dir(follow_symlinks=False):
