@@ -68,7 +68,7 @@ def test_a_model_sees_only_the_fields_that_it_needs(ops):
     (prompt,) = model.prompts("assessor")
     assert len(prompt) < 2000 and "Private" not in prompt and "inner.invalid" not in prompt
     assert (result.output["outcome"], result.output["operation"], result.effects) == ("succeeded", result.run, [])
-    assert result.output["report"] == "Its workers hang. No action is proposed."
+    assert result.output["report"] == "Its workers hang.\n\nNo action is proposed."
 
 
 def test_a_resolved_alert_costs_no_model_call(ops):

@@ -131,4 +131,4 @@ output:
        or run.skipped.evidence or run.skipped.assessment
        or (advice.decision == 'stop' and 'the panel is against it. ' ~ advice.reason)
        or (proposal.high_risk and run.skipped.advice) or run.skipped.execute)
-    ] | select | join(' ')
+    ] | select | join('\n\n')
