@@ -81,7 +81,24 @@ def model_choice(models: tuple[str, ...]) -> str | dict[str, str] | None:
     return pairs(by_tier, "--model") | ({"default": general[-1]} if general else {})
 
 
+@contextmanager
+def _names_as_text() -> Iterator[None]:
+    """A file's name that the locale could not decode fails only when it is stored."""
+    from agency_agents.errors import UsageError
+
+    try:
+        yield
+    except UnicodeEncodeError as error:
+        cause = f"{error.object[:200]!r} is not text in this locale's encoding"
+        raise UsageError("bad-text", cause, "set LC_ALL=C.UTF-8, or rename the file or folder") from None
+
+
 class Commands(click.Group):
+    def main(self, *args: Any, **options: Any) -> Any:
+        # On Windows click would expand *, ? and %NAME% in a run's text.
+        options["windows_expand_args"] = False
+        return super().main(*args, **options)
+
     def invoke(self, ctx: click.Context) -> Any:
         from agency_agents.errors import AgencyError, DefinitionError, StoreError, UsageError
 
@@ -94,7 +111,8 @@ class Commands(click.Group):
             if re.search("[\ud800-\udfff]", "".join(ctx.args)):
                 cause = "an argument is not text in this locale's encoding"
                 raise UsageError("bad-text", cause, "set LC_ALL=C.UTF-8, or use --input-file")
-            return super().invoke(ctx)
+            with _names_as_text():
+                return super().invoke(ctx)
         except KeyboardInterrupt:
             ctx.exit(130)
         except AgencyError as error:

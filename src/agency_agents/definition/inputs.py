@@ -19,6 +19,12 @@ from agency_agents.errors import UsageError, suggest
 from agency_agents.values import Schema, dumps, plain
 
 MAX_INPUT_BYTES = 10_000_000
+_THOUSANDS = re.compile(r"-?[1-9]\d{0,2}\.000")
+"""A whole number in one country, and a thousand times that in another."""
+_HOW = {
+    'is not a "date"': "write a date as YYYY-MM-DD",
+    r'is not of types? .*"(number|integer)"': "write a number as 1200 or 0.5, with no unit or thousands separator",
+}
 
 
 def typed(text: str, schema: Schema) -> Any:
@@ -29,9 +35,12 @@ def typed(text: str, schema: Schema) -> Any:
     if schemas.types_of(schema) == {"boolean"} and text.strip().lower() in words:
         return words[text.strip().lower()]
     try:
-        return msgspec.json.decode(text)
+        value = msgspec.json.decode(text)
     except (msgspec.DecodeError, RecursionError, UnicodeEncodeError):
         return text  # the schema then says what was expected
+    if isinstance(value, float) and value.is_integer() and "integer" in schema.get("type", ()):
+        return text if _THOUSANDS.fullmatch(text.strip()) else int(value)
+    return value
 
 
 def first_field(agency: Agency) -> str:
@@ -92,6 +101,7 @@ def prepare_input(agency: Agency, given: str | Mapping[str, Any] | None, base: s
             values[name] = _folder(name, start / os.path.expanduser(value))
     if faults := schemas.violations(validator, values):
         fix = f"give values that fit `input` at {agency.at.of('input')}; lists and mappings are JSON"
+        fix = next((f"{how}, and {fix}" for fault, how in _HOW.items() if re.search(fault, faults[0])), fix)
         raise UsageError("bad-input", f"the input does not fit: {'; '.join(faults)}", fix)
     return values
 

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import re
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from difflib import get_close_matches
@@ -19,6 +20,8 @@ from agency_agents.errors import DefinitionError, Problem, UsageError, suggest
 TABLES, JSON_LINES = (".csv", ".tsv"), (".jsonl", ".ndjson")
 MAX_BATCH_BYTES = 100_000_000
 _MAX_PROBLEMS = 50
+_TITLE_LINES = 10
+_TOTAL = re.compile(r"((grand )?totals?|合计|总计)[:：]?", re.IGNORECASE)
 
 Rows = Iterator[tuple[int, dict[str, Any] | UsageError]]
 
@@ -69,20 +72,31 @@ def _json_lines(text: str, agency: Agency) -> Rows:
 
 def _table(text: str, agency: Agency) -> Rows:
     fields, header = properties_of(agency.input), None
-    for line, cells in _records(text):
+    for line, cells in (records := list(_records(text))):
         if isinstance(cells, UsageError):
             yield line, cells
         elif header is None:
             by_case = {name.casefold(): name for name in fields}
             header = [c if c in fields else by_case.get(c.casefold(), c) for c in cells]
             if fault := _naming_fault(tuple(filter(None, header)), tuple(fields)):
-                yield line, fault
+                yield line, _lower_header(text, line, fields) or fault
                 return
         elif any(cells[len(header) :]) or any(c and not h for h, c in zip(header, cells, strict=False)):
             fix = "put a value in double quotes when it has the separator in it"
             yield line, UsageError("bad-input", "it has a value under no column's name", fix)
+        elif line == records[-1][0] and len(records) > 3 and _TOTAL.fullmatch(cells[0]):
+            yield line, UsageError("bad-input", f"the last row, '{cells[0]}', is a sum and no run's input", "remove it")
         else:
             yield line, {name: cell for name, cell in zip(header, cells, strict=False) if cell}
+
+
+def _lower_header(text: str, first: int, fields: Mapping[str, Any]) -> UsageError | None:
+    """Spreadsheets put a title, or `sep=;`, above the names."""
+    names = {name.casefold() for name in fields}
+    for line, written in enumerate(text.split("\n", first + _TITLE_LINES)[first : first + _TITLE_LINES], first + 1):
+        if names & {cell.strip(' "').casefold() for cell in re.split(r"[,;\t|]", written)}:
+            return UsageError("bad-input", f"the columns are not named until line {line}", "remove the lines above it")
+    return None
 
 
 def _records(text: str) -> Iterator[tuple[int, list[str] | UsageError]]:

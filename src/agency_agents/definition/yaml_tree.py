@@ -73,7 +73,8 @@ def read_text(path: Path, name: str, limit: int = MAX_FILE_BYTES) -> str:
 
 def parse(text: str, file: str, first_line: int = 1, problems: list[Problem] | None = None) -> Node:
     """Mistakes that leave the rest readable are added to `problems`, or else raised."""
-    from ruamel.yaml import YAML, YAMLError
+    from ruamel.yaml import YAML
+    from ruamel.yaml.error import YAMLError
 
     yaml = YAML(typ="safe", pure=True)
     yaml.composer.warn_double_anchors = False
@@ -88,7 +89,7 @@ def parse(text: str, file: str, first_line: int = 1, problems: list[Problem] | N
         cause = f"this is not valid YAML: {said}"
         if (opened := getattr(error, "context_mark", None)) and opened.line < line:
             cause += f", in what starts on line {opened.line + first_line}"
-        problem = Problem(file, line + first_line, "yaml", cause, _syntax_fix(text, line))
+        problem = Problem(file, line + first_line, "yaml", cause, _syntax_fix(text, line, first_line))
     except RecursionError:
         problem = Problem(file, first_line, "too-deep", _TOO_DEEP, "flatten it")
     raise DefinitionError([problem])
@@ -105,13 +106,18 @@ def punctuation_fix(text: str) -> str | None:
     return None
 
 
-def _syntax_fix(text: str, line: int) -> str:
+def _syntax_fix(text: str, line: int, first_line: int) -> str:
     nearby = "\n".join(text.split("\n")[max(line - 1, 0) : line + 1])
+    if re.search(r"^```", nearby, re.MULTILINE):
+        return "remove the ``` lines, which belong to Markdown"
     if "\t" in nearby:
         return "indent with spaces, not tabs"
     if re.search(r'"[^"]*\\', nearby):
         return "put text that has a backslash in it in single quotes"
     usual = "check the indentation and brackets, and quote text with ': ', '[', '{' or '#' in it"
+    for n, before in enumerate(text.split("\n")[:line]):  # YAML reads such a key as text, and goes on
+        if key := re.match(r"[\w-]+(：|:\u00a0)", before):
+            return f"on line {n + first_line}, {punctuation_fix(key[0])}"
     return punctuation_fix(nearby) or usual
 
 
