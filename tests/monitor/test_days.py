@@ -107,6 +107,7 @@ def test_three_days_and_then_a_source_comes_back(site, mail):
 def test_invented_links_and_figures_never_reach_the_report(site, mail):
     site.day(DAYS[0])
     meanings = ["They have 5000 new users.", "See https://example.com/made-up for more.", "It costs them €18."]
+    meanings += ["Offline mode is now available for Acme notes, with our new SyncBox engine."]
     advice = {"quote": "work offline", "source": "https://example.com/made-up", "action": "We should follow them."}
     for n, meaning in enumerate(meanings):
         entry = (f"offline-{n}", *OFFLINE[1:])

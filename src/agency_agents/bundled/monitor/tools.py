@@ -275,12 +275,15 @@ def reads_well(output: dict[str, str], reads: dict[str, Any]) -> list[str]:
     """Links come from code alone. A small model can go round in circles, or only repeat the news."""
     name = "meaning" if "meaning" in output else "action"
     text = output[name]
+    said, quoted = (
+        set(re.findall(rf"(?=([{HAN}]{{2}}|\b[^\W{HAN}]+))", t.casefold())) for t in (text, output["quote"])
+    )
     faults = {
         "leave the link out": re.search(r"://|www\.", text),
         "keep the currency of the news": set(re.findall(r"[$€£]\d+", text)) - set(re.findall(r"[$€£]\d+", str(reads))),
         "it repeats itself; say it once": re.search(r"(.{25,80}?)\1\1", text),
         "it stops in mid-sentence; write less, and end with a full stop": re.search(r"[\w,，、:：;；-]\s*$", text),
-        "it only repeats the news; write about our company": text.strip(" .。") in output["quote"],
+        "it only repeats the news; write about our company": len(said & quoted) > 0.7 * len(said),
     }
     return [f"{name}: {fault}" for fault, found in faults.items() if found]
 
