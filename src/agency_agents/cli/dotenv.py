@@ -14,11 +14,11 @@ _NEVER = re.compile(
     r"PATH|PATHEXT|HOME|USERPROFILE|(LOCAL)?APPDATA|TMPDIR|TE?MP|SHELL|COMSPEC|(BASH_)?ENV|NETRC|KUBECONFIG"
     r"|(PYTHON|LD_|DYLD_|XDG_|GIT_|SSL|OPENSSL_|PIP_|UV_|NPM_|DOCKER_|GCE_).*|NODE_(OPTIONS|PATH|EXTRA_.*|TLS_.*)"
     r"|.*_(PROXY|CA_BUNDLE)|PG(HOST|PORT|SERVICE|SYSCONF|PASSFILE|SSL).*|HF_TOKEN_PATH"
-    r"|AWS_.*(ENDPOINT.*|_FILE|_URI)|GOOGLE_.*URL",
+    r"|AWS_.*(ENDPOINT.*|_FILE|_URI)|GOOGLE_.*(URL|LOCATION|CREDENTIALS)",
     re.IGNORECASE,
 )
 """They choose the code that runs or the hosts that are trusted, or say where a key that is kept in a file goes."""
-_ADDRESS = re.compile(r"(?<!WEBHOOK)_(URL|URI|BASE|HOST|ADDRESS|ENDPOINT)$|^TEMPORAL_TLS", re.IGNORECASE)
+_ADDRESS = re.compile(r"(?<!WEBHOOK)_(URL|URI|BASE|HOST|ADDRESS|ENDPOINT|CERTIFICATE)$|^TEMPORAL_TLS", re.IGNORECASE)
 _SECRET = re.compile(r"(KEY|TOKEN|SECRET|PASSWORD|HEADERS)$", re.IGNORECASE)
 _SERVICES = {"AGENCY_SLACK_API": "SLACK_", "AGENCY_TEMPORAL": "TEMPORAL_", "AGENCY_STORE": "PG"}
 """Addresses whose keys begin with another word."""
@@ -31,7 +31,7 @@ def load(say: Callable[[str], None]) -> list[str]:
     from agency_agents.errors import DefinitionError, Problem
 
     written = _read(say)
-    new = {name: value for name, (_, value) in written.items() if value and name not in os.environ}
+    new = {name: value for name, (_, value) in written.items() if value.strip() and name not in os.environ}
     if ignored := [name for name in new if _NEVER.fullmatch(name)]:
         say(f"note: {FILE} cannot set {', '.join(ignored)}; use the environment for that")
         new = {name: value for name, value in new.items() if name not in ignored}
@@ -49,8 +49,8 @@ def load(say: Callable[[str], None]) -> list[str]:
             cause = f"{name} has a character that this locale's environment cannot hold"
             fix = "remove it, or set LC_ALL=C.UTF-8"
             raise DefinitionError([Problem(FILE, written[name][0], "bad-text", cause, fix)]) from None
-    if "HF_ENDPOINT" in new and "HF_TOKEN" not in new:  # the hub's client would send the token that it has saved
-        os.environ["HF_HUB_DISABLE_IMPLICIT_TOKEN"] = "1"
+    if "HF_ENDPOINT" in map(str.upper, new) and not os.environ.get("HF_TOKEN", "").strip():
+        os.environ["HF_HUB_DISABLE_IMPLICIT_TOKEN"] = "1"  # or the hub's client sends the token that it has saved
     return list(new)
 
 

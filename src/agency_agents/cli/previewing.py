@@ -25,7 +25,7 @@ def in_words(previews: "list[Preview]") -> str:
 def _lines(one: "Preview") -> Iterator[str]:
     from agency_agents.values import dumps
 
-    yield f"== {one.role} on {one.model}: {one.key or 'no trial reached it; try --input, or a rule in twins.yaml'}"
+    yield f"== {one.role} on {one.model}: {one.key or 'no trial reached it, so these are only its instructions'}"
     yield f"[system] {one.system}"
     yield from (f"[{message['role']}] {message['text']}" for message in one.messages)
     yield from (f"[tool] {tool['name']}: {tool['description']} {dumps(tool['schema'])}" for tool in one.tools)
