@@ -34,7 +34,7 @@ _SHORTEST_TOKEN = 16
 def serve(
     agencies: tuple[str, ...], inputs: tuple[str, ...], models: tuple[str, ...], as_json: bool, **given: Any
 ) -> None:
-    """Serve agencies: an HTTP API, webhooks and schedules.
+    """Serve agencies: a console, an HTTP API, webhooks and schedules.
 
     Every request needs a token: AGENCY_TOKEN, one from `agency tokens add`, or the one that this prints.
 

@@ -23,8 +23,11 @@ if TYPE_CHECKING:
 @click.option("--artifacts", type=Path, metavar="DIR", help="Write each version of each artifact there.")
 @click.option("--handovers", is_flag=True, help="List what each role handed to which.")
 @click.option("--as-flow", is_flag=True, help="Print the flow with its plans written out, for agency.yaml.")
+@click.option("--html", type=Path, metavar="FILE", help="Write the whole run as one page to share.")
 @json_option
-def show(run: str, task: str | None, artifacts: Path | None, handovers: bool, as_flow: bool, as_json: bool) -> None:
+def show(
+    run: str, task: str | None, artifacts: Path | None, handovers: bool, as_flow: bool, html: Path | None, as_json: bool
+) -> None:
     """Show a run's tasks and result, or everything that one task did.
 
     \b
@@ -40,6 +43,8 @@ def show(run: str, task: str | None, artifacts: Path | None, handovers: bool, as
         owned, state = store.is_owned(run), store.state(run)
     result = result_of(state, owned)
     more: dict[str, Any] = {"artifacts": _save(state, artifacts)} if artifacts else {}
+    if html:
+        more["html"] = _share(run, html)
     if as_flow:
         from agency_agents.views.as_flow import as_flow as written
 
@@ -52,7 +57,7 @@ def show(run: str, task: str | None, artifacts: Path | None, handovers: bool, as
         out(more["flow"].rstrip())
     elif handovers:
         out(_handover_table(more["handovers"]))
-    else:
+    elif not html:
         out("\n".join(_task(state, task) if task else _run(state, result)))
 
 
@@ -66,6 +71,16 @@ def _save(state: "RunState", folder: Path) -> list[str]:
             path.write_text(text, "utf-8")
     say(f"Saved {counted(len(paths), 'artifact')} in {folder}")
     return list(map(str, paths))
+
+
+def _share(run: str, file: Path) -> str:
+    from agency_agents.server.console.run_page import shared_page
+    from agency_agents.store.store import Store
+
+    with closing(Store()) as store, writing_to(file):
+        file.write_text(shared_page(store, run), "utf-8")
+    say(f"Saved {file}. It holds every prompt, reply and tool result of the run.")
+    return str(file)
 
 
 def _handovers(state: "RunState", name: str | None) -> list[Any]:

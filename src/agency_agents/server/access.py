@@ -19,7 +19,7 @@ from agency_agents.store.tokens import Token
 CALLER = web.RequestKey("caller", Token)
 _STATUS = {
     "unauthorized": 401, "bad-host": 403, "bad-origin": 403, "forbidden": 403,
-    "unknown-agency": 404, "unknown-run": 404, "no-webhook": 404, "pruned": 410,
+    "unknown-agency": 404, "unknown-run": 404, "unknown-page": 404, "no-webhook": 404, "pruned": 410,
     "unknown-question": 409, "too-late": 409, "owned": 409, "ended": 409, "other-mode": 409, "key-reused": 409,
     "too-large": 413,
 }  # fmt: skip
@@ -52,7 +52,7 @@ def attach(service: Service) -> None:
                 service.say(explained(error))
             return failure(error)
 
-    service.credentials.append(_from_header)
+    service.credentials.append(from_header)
     service.app.middlewares.append(guard)
 
 
@@ -72,11 +72,17 @@ def failure(error: AgencyError) -> web.Response:
     return response
 
 
-def identify(service: Service, secret: str) -> Token | None:
+def identify(service: Service, hash: str) -> Token | None:
     own = service.settings.token
-    if own and hmac.compare_digest(tokens.hash_of(secret), tokens.hash_of(own)):
+    if own and hmac.compare_digest(hash, tokens.hash_of(own)):
         return Token(tokens.ADMIN, tokens.SCOPES)
-    return tokens.find(service.store.db, secret)
+    return tokens.find(service.store.db, hash)
+
+
+def require(caller: Token, scope: str) -> None:
+    if scope not in (ANY, *caller.scopes):
+        fix = f"make one that has: agency tokens add NAME --scope {scope}"
+        raise UsageError("forbidden", f"token '{caller.name}' lacks the scope '{scope}'", fix)
 
 
 def _admit(service: Service, request: web.Request) -> None:
@@ -89,14 +95,12 @@ def _admit(service: Service, request: web.Request) -> None:
         raise UsageError("bad-origin", f"a page at {origin} may not call this server", "call it from a program")
     if (scope := service.scopes.get(request.match_info.handler, ANY)) == PUBLIC:
         return
-    secret = next(filter(None, (find(request) for find in service.credentials)), None)
-    if not secret or not (caller := identify(service, secret)):
-        cause = "the token is not valid" if secret else "the request has no token"
+    hash = next(filter(None, (find(request) for find in service.credentials)), None)
+    if not hash or not (caller := identify(service, hash)):
+        cause = "the token is not valid" if hash else "the request has no token"
         raise UsageError("unauthorized", cause, "send the header `Authorization: Bearer TOKEN`")
-    if scope not in (ANY, *caller.scopes):
-        fix = f"make one that has: agency tokens add NAME --scope {scope}"
-        raise UsageError("forbidden", f"token '{caller.name}' lacks the scope '{scope}'", fix)
     request[CALLER] = caller
+    require(caller, scope)
 
 
 def _is_ours(service: Service, host: str) -> bool:
@@ -114,7 +118,11 @@ def _is_loopback(host: str) -> bool:
     return host in ("localhost", "::1") or host.startswith("127.")
 
 
-def _from_header(request: web.Request) -> str | None:
+def from_header(request: web.Request) -> str | None:
+    return tokens.hash_of(secret) if (secret := _secret(request)) else None
+
+
+def _secret(request: web.Request) -> str | None:
     """Basic is for senders of webhooks only: a browser would repeat it unasked. The password is the token."""
     scheme, _, value = request.headers.get("Authorization", "").partition(" ")
     if scheme.lower() == "basic" and request.path.startswith("/hooks/"):

@@ -10,12 +10,13 @@ from yarl import URL
 from agency_agents.errors import SetupError, UsageError, suggest
 from agency_agents.runtime.runner import Runner
 from agency_agents.server import access, api, metrics, schedules, upkeep
+from agency_agents.server.console import routes
 from agency_agents.server.served import fields_of
 from agency_agents.server.service import Service, Settings, explained
 from agency_agents.server.telling import telling
 
 Part = Callable[[Service], None]
-PARTS: tuple[Part, ...] = (access.attach, api.attach, metrics.attach, upkeep.attach, schedules.attach)
+PARTS: tuple[Part, ...] = (access.attach, api.attach, routes.attach, metrics.attach, upkeep.attach, schedules.attach)
 
 
 @asynccontextmanager

@@ -15,9 +15,11 @@ from agency_agents.core.state import RunState
 from agency_agents.definition.agency import Agency
 from agency_agents.definition.inputs import first_field, prepare_input
 from agency_agents.errors import AgencyError, StoreError, UsageError, suggest
+from agency_agents.runtime import forking
 from agency_agents.runtime.journal import CommitListener
 from agency_agents.runtime.ledger import changed_budget
 from agency_agents.runtime.runner import Runner
+from agency_agents.runtime.starting import Options
 from agency_agents.server.served import Served, confined, fields_of
 from agency_agents.store import journals
 from agency_agents.values import digest
@@ -61,7 +63,7 @@ class Service:
         self.app = web.Application(client_max_size=MAX_BODY_BYTES)
         self.scopes: dict[Handler, str] = {}
         self.credentials: list[Callable[[web.Request], str | None]] = []
-        """Each looks for a token in a request."""
+        """Each looks for a token in a request, and gives its hash."""
         self.address = ""
         """Where it listens."""
         self.url = settings.url.rstrip("/")
@@ -180,6 +182,26 @@ class Service:
         self, agency: Agency, input: Mapping[str, Any], *, by: str, name: str | None = None, outside: bool = False
     ) -> Started:
         """Returns once the run is on disk. Pass what a caller gave through `outside_input` first."""
+        twin, shadow = self.settings.twin, self.settings.shadow
+        return await self._start(agency, input, Options(twin=twin, shadow=shadow, by=by, name=name, outside=outside))
+
+    async def fork(
+        self, run: str, *, from_step: str | None, edits: Mapping[str, Any], by: str, name: str | None = None
+    ) -> Started:
+        """A fork loads its agency's files and runs their code, so that agency must be one that is served."""
+        if not self.serves(state := self._may_continue(run)):
+            raise UsageError("unknown-agency", f"the agency of {run} is not served here", f"use `agency fork {run}`")
+        agency, input, options = await forking.prepare(
+            self.runner, run, from_step=from_step, edits=edits, input=self._shared_input(state.agency), by=by
+        )
+        return await self._start(agency, input, options | Options(name=name))
+
+    def serves(self, state: RunState) -> bool:
+        served = self.agencies.get(state.agency.name)
+        return served is not None and served.agency.folder == state.agency.folder and not state.agency.script
+
+    async def _start(self, agency: Agency, input: Mapping[str, Any], options: Options) -> Started:
+        name = options.get("name")
         while name in self._naming:
             await self._naming[str(name)].wait()
         if name and (earlier := self.store.run_named(name)):
@@ -189,9 +211,7 @@ class Service:
         if name:
             self._naming[name] = asyncio.Event()
         try:
-            twin, shadow = self.settings.twin, self.settings.shadow
-            run = await self.runner.start(agency, input, twin=twin, shadow=shadow, by=by, name=name, outside=outside)
-            return Started(run, True)
+            return Started(await self.runner.start(agency, input, **options), True)
         finally:
             self._starting -= 1
             if name:

@@ -51,8 +51,8 @@ def remove(db: Database, name: str) -> None:
             raise UsageError("unknown-token", f"there is no token '{name}'", "list them with `agency tokens`")
 
 
-def find(db: Database, secret: str) -> Token | None:
-    return next(iter(_select(db, "WHERE hash = ?", hash_of(secret))), None)
+def find(db: Database, hash: str) -> Token | None:
+    return next(iter(_select(db, "WHERE hash = ?", hash)), None)
 
 
 def every(db: Database) -> list[Token]:

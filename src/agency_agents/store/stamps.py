@@ -1,0 +1,35 @@
+"""Quick looks for pages that stay open: whether anything has changed, what a run is about, and which questions wait."""
+
+from functools import partial
+
+import msgspec
+
+from agency_agents.core import events as ev
+from agency_agents.store import codec, journals
+from agency_agents.store.database import Database
+
+
+def of_inbox(db: Database) -> tuple[int, float | None]:
+    """How many questions are open, and when the last was asked."""
+    count, last = db.query("SELECT COUNT(*), MAX(asked) FROM questions")[0]
+    return count, last
+
+
+def of_run(db: Database, run: str) -> int:
+    """How many entries its journal has."""
+    return next((seq for (seq,) in db.query("SELECT seq FROM runs WHERE id = ?", run)), 0)
+
+
+def start_of(db: Database, run: str) -> ev.RunStarted | None:
+    """Its payloads are read only if they are used."""
+    first = [data for (data,) in db.query("SELECT events FROM entries WHERE run = ? AND seq = 1", run)]
+    return next(
+        (e for e in codec.decode(first, partial(journals.payload, db), True) if isinstance(e, ev.RunStarted)), None
+    )
+
+
+def questions(db: Database, limit: int, offset: int = 0, run: str | None = None) -> list[tuple[float, ev.Question]]:
+    """The oldest first, each with the time at which it was asked."""
+    test, values = ("run = ?", [run]) if run else ("1 = 1", [])
+    sql = f"SELECT asked, question FROM questions WHERE {test} ORDER BY asked, id LIMIT ? OFFSET ?"
+    return [(at, msgspec.json.decode(data, type=ev.Question)) for at, data in db.query(sql, *values, limit, offset)]
