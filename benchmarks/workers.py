@@ -5,6 +5,7 @@ Usage: workers.py chaos [RUNS] | takeover [TIMES] | scaling [REPLY_SECONDS] | co
 
 import asyncio
 import os
+import signal
 import sys
 import tempfile
 import time
@@ -128,6 +129,7 @@ def costs(crew, postgres, temporal, runs=200):
 
 
 def main(name, *sizes):
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the servers are stopped
     with (
         tempfile.TemporaryDirectory() as folder,
         chdir(folder),

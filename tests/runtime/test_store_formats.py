@@ -12,6 +12,8 @@ from agency_agents import Runner, Script
 from agency_agents.store import listing
 from agency_agents.store.store import Store
 
+pytestmark = pytest.mark.sqlite
+
 
 @pytest.mark.parametrize("dump", sorted(Path(__file__).parent.glob("store_format_*.sql")), ids=lambda path: path.stem)
 def test_a_run_that_waited_in_an_earlier_format_can_be_finished(tmp_path, dump):

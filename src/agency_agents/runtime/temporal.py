@@ -11,10 +11,12 @@ from temporalio.envconfig import ClientConfigProfile
 from temporalio.exceptions import WorkflowAlreadyStartedError
 
 from agency_agents.errors import SetupError
+from agency_agents.store import tickets
+from agency_agents.store.database import Database
 
 SILENCE = timedelta(seconds=6)
 """After this long with no heartbeat, a run goes to another worker."""
-REPLY = timedelta(seconds=3)
+_REPLY = timedelta(seconds=5)
 _AGAIN = RetryPolicy(timedelta(seconds=0.2), 1.05, timedelta(seconds=5))
 _NO_LIMIT = timedelta(days=3650)
 """A run is limited by its own budget."""
@@ -53,7 +55,7 @@ async def connect() -> Client:
         raise SetupError("temporal", f"cannot reach Temporal at {address}: {error}", fix) from None
 
 
-async def wake(client: Client, agency: str, run: str, ticket: int) -> None:
+async def wake(client: Client, db: Database, agency: str, run: str, ticket: int) -> None:
     """Safe to repeat."""
     with suppress(WorkflowAlreadyStartedError):
         await client.start_workflow(
@@ -61,6 +63,7 @@ async def wake(client: Client, agency: str, run: str, ticket: int) -> None:
             args=(run, ticket),
             id=f"{run}/{ticket}",
             task_queue=queue_of(agency),
-            task_timeout=REPLY,
-            rpc_timeout=REPLY,
+            task_timeout=_REPLY,
+            rpc_timeout=_REPLY,
         )
+    tickets.note_announced(db, run, ticket)

@@ -7,7 +7,6 @@ comes twice, late, or to a worker that was frozen does no harm.
 import asyncio
 import time
 from collections.abc import Callable
-from contextlib import AsyncExitStack
 from datetime import timedelta
 from pathlib import Path
 
@@ -21,7 +20,7 @@ from agency_agents.core import events as ev
 from agency_agents.core.state import RunState
 from agency_agents.definition import code
 from agency_agents.definition.agency import Agency
-from agency_agents.errors import AgencyError, StoreError, UsageError
+from agency_agents.errors import AgencyError, SetupError, StoreError, UsageError
 from agency_agents.runtime import temporal
 from agency_agents.runtime.moving import moved
 from agency_agents.runtime.runner import Runner
@@ -35,7 +34,7 @@ _COURTESY_SECONDS = 3
 _OFFERS = 20
 """How often a run that one worker cannot take is offered again, in case another can."""
 _SWEEP_SECONDS = 3
-_SWEPT_AT_ONCE = 50
+_WORKFLOW_TASKS = 20
 
 
 class Worker(Runner):
@@ -58,13 +57,18 @@ class Worker(Runner):
     async def work(self, at_once: int, ready: Callable[[], None], until: asyncio.Event, drain_seconds: float) -> None:
         client = await temporal.connect()
         pollers = [self._poller_for(client, name, at_once, drain_seconds) for name in self.agencies]
-        async with AsyncExitStack() as stack:
-            for poller in pollers:
-                await stack.enter_async_context(poller)
-            stack.callback(asyncio.create_task(self._sweep(client)).cancel)
-            ready()
-            await until.wait()
-            await asyncio.gather(*(poller.shutdown() for poller in pollers), self.drain(drain_seconds))
+        polling = [asyncio.create_task(poller.run()) for poller in pollers]
+        others = [asyncio.create_task(self._sweep(client)), asyncio.create_task(until.wait())]
+        ready()
+        ended, _ = await asyncio.wait([*polling, *others], return_when=asyncio.FIRST_COMPLETED)
+        others += [asyncio.create_task(poller.shutdown()) for poller in pollers]
+        await self.drain(drain_seconds)
+        await asyncio.wait(polling, timeout=_COURTESY_SECONDS)  # with Temporal away, they would never end
+        for task in others:
+            task.cancel()
+        for error in filter(None, (task.exception() for task in ended)):
+            fix = "check TEMPORAL_NAMESPACE and this worker's rights there"
+            raise SetupError("temporal", f"the worker cannot go on: {error}", fix)
 
     def _poller_for(self, client: Client, agency: str, at_once: int, drain_seconds: float) -> temporalio.worker.Worker:
         @activity.defn
@@ -74,6 +78,8 @@ class Worker(Runner):
                 await self._advance(self.agencies[agency], run, ticket, activity.info().attempt > _OFFERS)
                 if tickets.held(self.store.db, run) != ticket:
                     return tickets.deadline(self.store.db, run)
+            except asyncio.CancelledError:
+                pass  # the SDK would log a traceback
             except Exception as error:
                 self._say(f"{run}: {error}")
             finally:
@@ -85,18 +91,17 @@ class Worker(Runner):
             if (deadline := tickets.deadline(self.store.db, run)) and deadline <= time.time():
                 await self._reissue(client, agency, run)
 
-        # Each open poll of a frozen worker swallows a task until that times out, so there are few.
-        polls = temporalio.worker.PollerBehaviorSimpleMaximum
         return temporalio.worker.Worker(
             client,
             task_queue=temporal.queue_of(agency),
             workflows=[temporal.RunWorkflow],
             activities=[advance, expire],
             max_concurrent_activities=at_once,
-            max_cached_workflows=0,  # so that no workflow waits for the one worker that has it in memory
+            # Keep the workflow cache on: without it, tasks queue up inside the SDK and time out.
+            max_concurrent_workflow_tasks=_WORKFLOW_TASKS,
             disable_eager_activity_execution=True,
-            activity_task_poller_behavior=polls(2),
-            workflow_task_poller_behavior=polls(2),
+            # Each open poll of a frozen worker swallows a run until that times out, so there are few.
+            activity_task_poller_behavior=temporalio.worker.PollerBehaviorSimpleMaximum(2),
             max_heartbeat_throttle_interval=timedelta(seconds=_HEARTBEAT_SECONDS),
             graceful_shutdown_timeout=timedelta(seconds=drain_seconds) + temporal.SILENCE,
         )
@@ -143,19 +148,23 @@ class Worker(Runner):
 
     async def _reissue(self, client: Client, agency: str, run: str) -> None:
         if ticket := tickets.issue(self.store.db, run):
-            await temporal.wake(client, agency, run, ticket)
+            await temporal.wake(client, self.store.db, agency, run, ticket)
 
     async def _sweep(self, client: Client) -> None:
-        """Temporal cannot share the store's commit, so a wake-up that a crash has lost is sent again."""
-        said = ""
+        """Temporal cannot share the store's commit, so a wake-up that a crash has lost is sent again.
+
+        The first sweep sends them all, in case Temporal has lost its own data.
+        """
+        said, first = "", True
         while not self._draining:
             before = time.time() - _SWEEP_SECONDS
             try:
                 for agency in self.agencies:
                     for run in tickets.owed(self.store.db, agency, before):
                         await self._reissue(client, agency, run)
-                    for run, ticket in tickets.unserved(self.store.db, agency, before, _SWEPT_AT_ONCE):
-                        await temporal.wake(client, agency, run, ticket)
+                    for run, ticket in tickets.unannounced(self.store.db, agency, before, first):
+                        await temporal.wake(client, self.store.db, agency, run, ticket)
+                first = False
             except (StoreError, RPCError) as error:
                 if said != (said := str(error)):
                     self._say(f"warning: {error}")

@@ -20,7 +20,8 @@ if TYPE_CHECKING:
     from temporalio.client import Client
 
 _POLL_SECONDS = 0.1
-_WAKE_SECONDS = 5
+_WAKE_SECONDS = 10
+_WAKES_AT_ONCE = 8
 _QUIET_SECONDS = 10
 
 
@@ -48,6 +49,7 @@ class Workers:
         self._store, self._listeners, self._on_commit, self._say = store, listeners, on_commit, say
         self._client: asyncio.Task[Client] | None = None
         self._wakes: set[asyncio.Task[None]] = set()
+        self._turns = asyncio.Semaphore(_WAKES_AT_ONCE)
         self._unreachable = self._leaving = False
         self._followed: list[_Followed] = []
         self._poller: asyncio.TimerHandle | None = None
@@ -70,13 +72,14 @@ class Workers:
 
         from agency_agents.runtime import temporal
 
-        if self._client is None or (self._client.done() and self._client.exception()):
-            self._client = asyncio.create_task(temporal.connect())
         try:
-            async with asyncio.timeout(_WAKE_SECONDS):
-                await temporal.wake(await asyncio.shield(self._client), state.agency.name, state.id, ticket)
+            async with self._turns, asyncio.timeout(_WAKE_SECONDS):
+                if self._client is None or (self._client.done() and self._client.exception()):
+                    self._client = asyncio.create_task(temporal.connect())
+                client = await asyncio.shield(self._client)
+                await temporal.wake(client, self._store.db, state.agency.name, state.id, ticket)
             self._unreachable = False
-        except (SetupError, RPCError, TimeoutError) as error:
+        except (AgencyError, RPCError, TimeoutError) as error:
             if not self._unreachable:
                 why = str(error) or "it did not reply"
                 self._say(f"warning: Temporal was not told of {state.id}. It is stored for a worker to find: {why}")
@@ -138,7 +141,9 @@ class Workers:
     async def close(self) -> None:
         if self._poller:
             self._poller.cancel()
-        await asyncio.gather(*self._wakes)
-        if self._client:
-            self._client.cancel()
-            await asyncio.gather(self._client, return_exceptions=True)
+        if self._wakes:  # a worker's sweep makes up for those that take longer
+            await asyncio.wait(self._wakes, timeout=_WAKE_SECONDS + 1)
+        left = [*self._wakes, *filter(None, [self._client])]
+        for task in left:
+            task.cancel()
+        await asyncio.gather(*left, return_exceptions=True)

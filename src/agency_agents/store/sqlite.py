@@ -3,6 +3,7 @@
 import os
 import secrets
 import sqlite3
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
@@ -131,7 +132,10 @@ class SQLite(Database):
             if error.sqlite_errorcode == sqlite3.SQLITE_BUSY:
                 return False
             raise self._failure(error) from error
-        return not self.query("PRAGMA wal_checkpoint(TRUNCATE)")[0][0]
+        patience = time.monotonic() + 3  # no timeout covers the wait for another process's checkpoint
+        while (busy := self.query("PRAGMA wal_checkpoint(TRUNCATE)")[0][0]) and time.monotonic() < patience:
+            time.sleep(0.1)
+        return not busy
 
     def close(self) -> None:
         self._db.close()

@@ -24,13 +24,17 @@ def issue(db: Database, run: str) -> int:
         return held(db, run)
 
 
-def unserved(db: Database, agency: str, before: float, limit: int) -> list[tuple[str, int]]:
-    """The oldest runs that have held a ticket since before this time, with no owner at work on them."""
-    sql = "SELECT id, queued, owner FROM runs WHERE queued > 0 AND agency = ? AND changed < ?"
-    rows = db.query(f"{sql} AND owner IS NULL ORDER BY changed LIMIT ?", agency, before, limit)
-    rows += db.query(f"{sql} AND owner IS NOT NULL ORDER BY changed", agency, before)
-    alive = {owner for owner in {row[2] for row in rows} if db.is_alive(owner)}
-    return [(run, ticket) for run, ticket, owner in rows if owner not in alive]
+@retried
+def note_announced(db: Database, run: str, ticket: int) -> None:
+    with db.transaction(alone=False):
+        db.change("UPDATE runs SET announced = queued WHERE id = ? AND queued = ?", run, ticket)
+
+
+def unannounced(db: Database, agency: str, before: float, doubt_all: bool) -> list[tuple[str, int]]:
+    """The runs with tickets that Temporal may not know of, the oldest first."""
+    sql = """SELECT id, queued FROM runs
+        WHERE queued > 0 AND agency = ? AND started < ? AND (announced <> queued OR ? = 1) ORDER BY started"""
+    return db.query(sql, agency, before, int(doubt_all))
 
 
 def owed(db: Database, agency: str, before: float) -> list[str]:
