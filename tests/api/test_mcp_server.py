@@ -17,7 +17,11 @@ EXAMPLES = Path(__file__).parents[2] / "examples"
 DESK = """
     name: my desk
     description: Sends a note.
-    input: {topic: string, docs: {type: folder, default: roles}, tone: string, site: {type: string, default: a, readOnly: true}}
+    input:
+      topic: string
+      tone: string
+      docs: {type: folder, default: roles}
+      site: {type: string, default: a, readOnly: true}
     flow:
       note: {role: writer, reads: [input.topic, input.tone]}
       sent: {tool: send, with: {text: "{{ note.title }}"}}
