@@ -45,12 +45,12 @@ class Searching(Kind[Options]):
         return {}
 
     @cached_property
-    def _updating(self) -> asyncio.Lock:
+    def _embedding(self) -> asyncio.Lock:
         return asyncio.Lock()
 
     @cached_property
-    def _epochs(self) -> OrderedDict[str, bool]:
-        """Those in which the index was brought up to date, and whether every passage then had its vector."""
+    def _epochs(self) -> OrderedDict[str, bool | None]:
+        """Those in which the index was brought up to date, and whether every passage then had its vector, if known."""
         return OrderedDict()
 
     def check(self) -> None:
@@ -66,21 +66,33 @@ class Searching(Kind[Options]):
     async def search(
         self, name: tuple[Any, ...], update: Callable[[Index], None], query: str, caller: Caller
     ) -> list[Hit]:
-        index = self._indexes.setdefault(name, Index(self.setting.store / "indexes", *name))
-        embeddings = None if caller.twin else self._embeddings  # twins reach nothing outside
+        if name not in self._indexes:
+            self._indexes[name] = Index(self.setting.store / "indexes", *name)
+        index, epoch = self._indexes[name], caller.epoch
+
+        def refresh() -> None:
+            if not epoch or epoch not in self._epochs:
+                update(index)
+                self._epochs[epoch] = None
+                if len(self._epochs) > _EPOCHS:
+                    self._epochs.popitem(last=False)
+
+        def find(*meaning: Any) -> list[Hit]:
+            return index.search(query, self.options.limit, self.options.cutoff, *meaning)
+
+        def refresh_and_find() -> list[Hit]:
+            refresh()
+            return find()
+
+        if caller.twin or not (embeddings := self._embeddings):  # twins reach nothing outside
+            return await in_thread(refresh_and_find, on=self._worker)
         deadline = time.monotonic() + caller.tool.timeout / 2
-        async with self._updating:
-            if (embedded := self._epochs.get(caller.epoch)) is None:
-                await in_thread(partial(update, index), on=self._worker)
-                embedded = embeddings is not None and await self._embed(index, embeddings, deadline)
-            if caller.epoch:
-                self._epochs[caller.epoch] = embedded
-            if len(self._epochs) > _EPOCHS:
-                self._epochs.popitem(last=False)
-        meaning = (embeddings.name, (await embeddings.of([query]))[0]) if embeddings and embedded else ()
-        return await in_thread(
-            lambda: index.search(query, self.options.limit, self.options.cutoff, *meaning), on=self._worker
-        )
+        async with self._embedding:
+            await in_thread(refresh, on=self._worker)
+            if (embedded := self._epochs.get(epoch)) is None:
+                embedded = self._epochs[epoch] = await self._embed(index, embeddings, deadline)
+        meaning = (embeddings.name, (await embeddings.of([query]))[0]) if embedded else ()
+        return await in_thread(partial(find, *meaning), on=self._worker)
 
     async def _embed(self, index: Index, embeddings: Embeddings, deadline: float) -> bool:
         """Whether it finished. What it did is kept, so a large folder is embedded over several runs."""
