@@ -40,6 +40,8 @@ class Question(Struct, frozen=True, omit_defaults=True):
     deadline: float | None = None
     default: tuple[str, str] | None = None
     """The choice and text that count once the deadline has passed."""
+    tool: str = ""
+    """The one that an approval or a grant is for."""
 
 
 class Fault(Struct, frozen=True, omit_defaults=True):

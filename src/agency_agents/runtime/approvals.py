@@ -92,7 +92,7 @@ class _Approval(Proposal):
     def ask(self, job: Job, why: str) -> ev.Answered:
         text = "\n".join(filter(None, (f"{self._title}:", pretty(self.value), self._covers, why)))
         takes = {} if self._schema is None else {"approve": self._schema}
-        return job.ask(self._kind, text, ("approve", "reject"), takes=takes, proposal=self.value)
+        return job.ask(self._kind, text, ("approve", "reject"), takes=takes, proposal=self.value, tool=self._tool)
 
     async def edit(self, job: Job, value: Any) -> list[str]:
         assert self._faults  # a grant takes only a comment

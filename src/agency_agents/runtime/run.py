@@ -90,8 +90,8 @@ class Run:
     """One for each flow that is being worked on."""
     settled: asyncio.Event = field(default_factory=asyncio.Event)
     """Pulsed when a reservation is settled."""
-    earlier_writes: dict[str, list[dict[str, Any]]] = field(default_factory=dict)
-    """A cache, in a fork."""
+    earlier_writes: dict[str, tuple[int, Any]] = field(default_factory=dict)
+    """A cache: for each run related by forking, its last entry's number and its writes."""
     same_call: defaultdict[str, asyncio.Lock] = field(default_factory=lambda: defaultdict(asyncio.Lock))
 
     def __post_init__(self, program: Program) -> None:
