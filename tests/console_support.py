@@ -146,6 +146,6 @@ def asking_team(folder, text="Which tone?"):
         "right": lambda _: {"queue": "tech", "why": text, "confidence": 0.97},
         "chair": lambda _: {"disputes": [{"point": "Whose fault it is.", "cause": text}]},
         "quitter": quitter,
-        "boss": lambda _: {"tasks": [{"id": "one", "to": "worker", "goal": text}]},
+        "boss": lambda _: {"tasks": [{"id": "one", "to": "worker", "goal": text.partition("{{")[0]}]},
         "worker": lambda _: {"text": text},
     }

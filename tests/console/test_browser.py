@@ -110,6 +110,9 @@ def test_look_into_a_task_mark_the_run_and_download_its_audit_package(browser, t
         page.locator(".call > summary").first.click()
         expect(page.locator(".call[open]")).to_contain_text("Buyers care most about comfort")
 
+        # Chromium waits 20 s behind a request for the same address that may be cached.
+        page.goto(f"/runs/{run}")
+        page.context.new_page().goto(page.url, timeout=15_000)
         unfold(page, "Mark it")
         page.get_by_label("Why").fill("Too short.")
         press(page, "Bad")

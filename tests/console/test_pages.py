@@ -151,6 +151,22 @@ def test_an_argument_taken_out_of_the_json_is_not_sent(client):
     assert client.wait(run)["output"] == "1 of bye"
 
 
+def test_a_write_of_unknown_outcome_is_settled_with_its_result(team):
+    tools = """
+    import time
+
+    @tool(approval="none")
+    def send() -> int:
+        "Sends."
+        time.sleep(1)
+    """
+    with served_here(team("tools: {send: {timeout: 0.05}}\nflow: {sent: {tool: send}}", tools=tools).folder) as client:
+        run, path = waiting(client, None)
+        assert "这次写操作生效了吗" in client.get("/?lang=zh").text
+        assert submit(client, path, {"choice": "happened", "how": "fields", "value": "7"}).status == 303
+        assert client.wait(run)["output"] == 7
+
+
 def test_characters_that_reorder_text_are_written_out(client):
     waiting(client, "pay \u202e001")
     assert "\u202e" not in (text := client.get("/").text)

@@ -34,9 +34,11 @@ def _laid_out(count: int, edges: tuple[tuple[int, int], ...]) -> Layout:
     places = {int(node): place for node, place in placed if node != count}
     levels = sorted({level for _, level in places.values()}, reverse=True)
     left = {level: _MARGIN + n * _ACROSS for n, level in enumerate(levels)}
-    # The library puts the first of several siblings last.
-    lowest = max(side for side, _ in places.values())
-    at = {node: (left[level], _MARGIN + round(lowest - side)) for node, (side, level) in places.items()}
+    # Of the layout and its mirror image, take the one that has more steps in the order in which they were written.
+    written = sorted((level, node, side) for node, (side, level) in places.items() if node < count)
+    sign = 1 if sum(1 if a[2] < b[2] else -1 for a, b in pairwise(written) if a[0] == b[0]) >= 0 else -1
+    top = min(sign * side for side, _ in places.values())
+    at = {node: (left[level], _MARGIN + round(sign * side - top)) for node, (side, level) in places.items()}
     following = {int(a): int(b) for a, b in pieces or () if int(a) > count}
     paths = []
     for start, node in ((int(a), int(b)) for a, b in pieces or () if int(a) < count):

@@ -62,7 +62,9 @@ async function follow() {
     while (document.hidden) await pause(200);
     waiting = new AbortController();
     try {
-      const reply = notice.textContent || (await fetch(location.href, { headers: { Seen: stamp }, signal: waiting.signal }));
+      // Through the browser's cache, this would hold up every other request for the same address.
+      const wait = { headers: { Seen: stamp }, signal: waiting.signal, cache: "no-store" };
+      const reply = notice.textContent ? {} : await fetch(location.href, wait);
       const began = performance.now();
       if (reply.status !== 204) await refresh();
       notice.textContent = "";
@@ -75,10 +77,20 @@ async function follow() {
   }
 }
 
+// In a graph that is larger than its frame: the chosen step, or else the one where work or a person is wanted.
+function centreGraph() {
+  const frame = document.getElementById("graph");
+  const node = frame?.querySelector("[aria-current]") ?? frame?.querySelector(".failed, .blocked, .running");
+  if (!node) return;
+  const inner = node.getBoundingClientRect(), outer = frame.getBoundingClientRect();
+  frame.scrollBy((inner.left + inner.right - outer.left - outer.right) / 2, (inner.top + inner.bottom - outer.top - outer.bottom) / 2);
+}
+
 async function show(address) {
   if (address) history.pushState(null, "", address);
   shownQuery = location.search;
   await refresh().catch(() => location.reload());
+  centreGraph();
   const task = document.querySelector(".task"), top = task?.getBoundingClientRect().top;
   if (top < 0 || top > innerHeight - 120) task.scrollIntoView();
 }
@@ -130,4 +142,5 @@ document.addEventListener("submit", async (event) => {
   problem.scrollIntoView({ block: "nearest" });
 });
 
+centreGraph();
 if (stamp) follow();
