@@ -66,36 +66,36 @@ def takeover(crew, postgres, temporal, times=3):
 
 
 def chain(name, url, steps):
-    flow = "".join(f"  s{n}: {{role: writer, reads: [{f's{n - 1}' if n else 'input'}]}}\n" for n in range(steps))
+    flow = "".join(f"  s{n}: {{role: writer, reads: [{f's{n - 1}, ' * bool(n)}input]}}\n" for n in range(steps))
     models = f"models: {{default: {{use: 'openai:stand-in', base_url: '{url}/v1', api_key_env: STAND_IN_KEY}}}}"
     return Team(Path(name), f"input: {{text: string}}\n{models}\nflow:\n{flow}", writer="Write.")
 
 
 def model(seconds):
     async def reply(request):
-        await asyncio.sleep(seconds)
+        await asyncio.sleep(1 if "warm-up" in await request.text() else seconds)
         return web.json_response(chat(f'{{"text": "{os.urandom(500).hex()}"}}'))
 
     return serving(reply)
 
 
-def seconds_for(agency, runs):
+def seconds_for(agency, runs, text="request"):
     async def run_all(runner):
         loaded, began = await runner.load(agency.folder), time.monotonic()
-        results = await asyncio.gather(*(runner.run(loaded, str(n)) for n in range(runs)))
+        results = await asyncio.gather(*(runner.run(loaded, f"{text} {n}") for n in range(runs)))
         assert {result.status for result in results} == {"succeeded"}
         return time.monotonic() - began
 
     return agency.using(run_all)
 
 
-def scaling(crew, postgres, temporal, reply_seconds=3):
+def scaling(crew, postgres, temporal, reply_seconds=5):
     rates = {}
     with model(reply_seconds) as url:
         for count in (1, 4):
             agency = chain(f"on-{count}", url, STEPS)
             crew.workers(count, agency.folder, "--concurrency", SLOTS)
-            seconds_for(agency, SLOTS * count)  # each worker's first call imports the model's client
+            seconds_for(agency, SLOTS * count, "warm-up")  # each worker's first call imports the model's client
             rates[count] = (runs := SLOTS * WAVES * count) / seconds_for(agency, runs)
             print(f"{count} workers, {SLOTS} runs at once on each: {rates[count]:.2f} runs a second")
     print(f"four give {rates[4] / rates[1]:.2f} times the throughput of one")

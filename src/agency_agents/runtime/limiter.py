@@ -10,7 +10,7 @@ from agency_agents.values import digest
 
 
 class Limiter:
-    def __init__(self, name: str = "", db: Database | None = None) -> None:
+    def __init__(self, name: str, db: Database | None) -> None:
         self._name, self._db = digest(name), db  # an endpoint can hold a secret
         self._recent: deque[float] = deque()
         self._closed_until = 0.0

@@ -33,7 +33,7 @@ PATIENCE_SECONDS = 60
 _ROWS_AT_ONCE = 200
 _TYPES = {"TEXT": 'TEXT COLLATE "C"', "INTEGER": "BIGINT", "REAL": "FLOAT8", "BLOB": "BYTEA", "WITHOUT ROWID": ""}
 # With these, each side notices within about ten seconds that the other's machine has gone.
-_DEFAULTS = {
+_DEFAULTS: dict[str, Any] = {
     "connect_timeout": 5, "keepalives_idle": 4, "keepalives_interval": 2, "keepalives_count": 3,
     "tcp_user_timeout": 10_000, "fallback_application_name": "agency",
 }  # fmt: skip

@@ -130,7 +130,8 @@ class Store:
             if owner:  # a lease of the run itself guards only what it commits, and the last owner no longer can
                 self.db.change("DELETE FROM leases WHERE owner = ? AND holder = ?", owner, f"run {run}")
             sql = "SELECT seq, hash FROM entries WHERE run = ? ORDER BY seq DESC LIMIT 1"
-            return Tail(run, *self.db.query(sql, run)[0], ticket=ticket)
+            seq, hash = self.db.query(sql, run)[0]
+            return Tail(run, seq, hash, ticket=ticket)
 
     def _lock(self, run: str) -> None:
         self.db.change("UPDATE runs SET seq = seq WHERE id = ?", run)
