@@ -16,6 +16,7 @@ from agency_agents.cli.common import json_option, out, out_json, say, table
 def runs(limit: int, agency: str | None, status: str | None, as_json: bool) -> None:
     """List runs, the newest first."""
     from agency_agents.cli.progress import money
+    from agency_agents.core.events import outcome_of
     from agency_agents.core.state import RunState
     from agency_agents.store import listing
     from agency_agents.store.store import Store
@@ -35,7 +36,7 @@ def runs(limit: int, agency: str | None, status: str | None, as_json: bool) -> N
             [
                 r.run,
                 " ".join([r.agency, *(f"({word})" for word in mode_of(r.twin, r.shadow))]),
-                r.status,
+                r.status if outcome_of(r.status, r.code) == r.status else f"{r.status} (outcome: {r.code})",
                 time.strftime("%Y-%m-%d %H:%M", time.localtime(r.started)),
                 f"{r.seconds:.1f}s",
                 money(spend(r.usage).cost_usd),

@@ -80,6 +80,14 @@ class RunStarted(Event):
     """The user of this machine wrote its input, so an address in it may be a private one."""
 
 
+UNMET = ("failed", "escalated")
+"""As the `outcome` of its output, either is the code of a run that reached its end but not its aim."""
+
+
+def outcome_of(status: str, code: str) -> str:
+    return code if status == "succeeded" and code in UNMET else status
+
+
 class RunMoved(Event):
     status: Status
     code: str = ""

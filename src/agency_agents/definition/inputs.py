@@ -84,7 +84,9 @@ def _typed_values(agency: Agency, fields: dict[str, Schema], given: dict[str, An
     return values
 
 
-def prepare_input(agency: Agency, given: str | Mapping[str, Any] | None, base: str = "") -> dict[str, Any]:
+def prepare_input(
+    agency: Agency, given: str | Mapping[str, Any] | None, base: str = "", twin: bool = False
+) -> dict[str, Any]:
     """Text fills the first field. A folder that is given is looked for from `base`, or from here."""
     named = {first_field(agency): given} if isinstance(given, str) else dict(given or {})
     shape, validator = _compiled(dumps(agency.input))
@@ -96,7 +98,10 @@ def prepare_input(agency: Agency, given: str | Mapping[str, Any] | None, base: s
         value = values.get(name)
         is_blank = value is None or (isinstance(value, str) and not value.strip())
         if is_blank and name in agency.input.get("required", ()):
-            raise UsageError("bad-input", f"the input '{name}' is missing", f"add --input {name}=…")
+            if not (twin and schema.get("examples")):
+                fix = f"add --input {name}=… {schema.get('description', '')}".strip()
+                raise UsageError("bad-input", f"the input '{name}' is missing", fix)
+            values[name] = value = schema["examples"][0]
         if schema.get("format") == "folder" and isinstance(value, str):
             values[name] = _folder(name, start / os.path.expanduser(value))
     if faults := schemas.violations(validator, values):

@@ -62,6 +62,8 @@ class Driver:
             output = self._scheduler.output()
         except ExpressionError as error:
             return ev.RunMoved("failed", error.code, f"the output {error.cause}")
+        if isinstance(output, dict) and (outcome := output.get("outcome")) in ev.UNMET:
+            return ev.RunMoved("succeeded", outcome, f"its outcome is '{outcome}'", ev.Payload(output))
         agency = self.state.agency
         missing = output is None or (isinstance(agency.output, dict) and None in output.values())
         skipped = ((name, self.state.top.artifact(name).skipped) for name in agency.flow if missing)

@@ -44,7 +44,7 @@ def first_event(agency: Agency, input: Input, options: Options) -> ev.RunStarted
     for step in pauses:
         if step not in agency.flow:
             raise UsageError("unknown-step", f"there is no step '{step}'", suggest(step, agency.flow, "steps"))
-    given = prepare_input(agency, input)
+    given = prepare_input(agency, input, twin=options.get("twin", False))
     start = ev.RunStarted(
         ev.Payload(agency),
         ev.Payload(given),
