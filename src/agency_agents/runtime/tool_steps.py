@@ -18,11 +18,11 @@ from agency_agents.values import dumps, shorten
 
 async def use_tool(job: Job) -> Any:
     """A write keeps its lease while it is verified, or an undo could wipe out another run's write."""
-    job.attempt.holds = holds = {} if job.step.verify else None
+    job.attempt.holds = {} if job.step.verify else None
     try:
         return await _call_and_verify(job)
     finally:
-        for hold in (holds or {}).values():
+        for hold in (job.attempt.holds or {}).values():
             hold.let_go()
 
 
