@@ -168,7 +168,8 @@ class RunState:
         outside = any(task.outside for task in tasks)
         version = len(progress.versions) + 1
         flow.revised |= version > 1
-        made = min([event.at, *(task.reused.at for task in tasks if task.reused)])  # reuse makes nothing fresh
+        # It is as old as its oldest part, and reuse makes nothing fresh.
+        made = min([event.at, *(task.reused.at if task.reused else task.ended or event.at for task in tasks)])
         progress.versions.append(Artifact(version, value, tasks, each, made, skipped, sources, outside))
 
     def _task_created(self, event: ev.TaskCreated) -> None:

@@ -116,7 +116,8 @@ class Job:
 
         Tasks that give the same `key` share the question.
         """
-        deadline = self.step.deadline
+        steps = map(self.run.state.step_of, self.run.state.lineage(self.task))
+        deadline = next((step.deadline for step in steps if step.deadline), None)
         if deadline and kind != "outcome":  # whether a write happened has no safe default
             leaving = (deadline.default, "skip", "reject")
             if choice := next((c for c in leaving if c in choices), None):

@@ -17,7 +17,7 @@ from agency_agents.values import all_text
 
 class Stage:
     def __init__(self, state: RunState, flow: Flow, program: Program, world: World, faults: Faults) -> None:
-        self.flow, self.program, self._world = flow, program, world
+        self.flow, self.program, self._world, self._state = flow, program, world, state
         self._twins = None
         if state.start.twin is not None:
             self._twins = Twins(state, flow, program, rules_of(program.written), faults, world)
@@ -34,6 +34,9 @@ class Stage:
 
     @cached_property
     def input_text(self) -> str:
-        """What the user said. A folder's path is not part of it."""
-        fields, given = properties_of(self.flow.agency.input), self.flow.given["input"].value
-        return all_text([v for k, v in given.items() if fields[k].get("format") != "folder"])
+        """What the user said, bar a folder's path. Of an inner agency's input, only the author's words count."""
+        state, start = self._state, self.flow.start
+        fields = properties_of(state.agency.input)
+        above = map(state.step_of, state.lineage(state.tasks[start.task]) if start else ())
+        said = (value for name, value in state.input.items() if fields[name].get("format") != "folder")
+        return all_text([*said, *(step.with_ for step in above if step.agency)])
