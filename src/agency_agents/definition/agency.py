@@ -209,22 +209,33 @@ class Role(Defined, frozen=True, kw_only=True):
     id: str = ""
     instructions: str = ""
     name: str = ""
+    """A display name."""
     description: str = ""
+    """What it is for."""
     model: str = "default"
+    """A tier (`default`, `small`, `strong` or one of your own), or `provider:name`."""
     temperature: Annotated[float, Meta(ge=0, le=2)] | None = None
     autonomy: Literal["L0", "L1", "L2", "L3"] | None = None
+    """A ceiling: L0 answers from what it reads, L1 calls tools, L2 delegates, L3 sets its own goals."""
     tools: Annotated[tuple[str, ...], "names"] = ()
+    """The only tools that it can call."""
     may_request: tuple[Grant, ...] = ()
+    """Tools that it can be granted for a time."""
     delegates: Annotated[tuple[str, ...], "names"] = ()
     """The roles and tools among which it may split its goal."""
     routing: Literal["one-stage", "two-stage"] | None = None
+    """`two-stage` chooses a tool first and fills it in second. None goes by the number of tools."""
     never: tuple[str, ...] = ()
+    """Prohibitions, told to the model. Only `checks` enforces them."""
     output: Fields = field(default_factory=lambda: TEXT)
+    """Its contract."""
     output_model: str | None = None
     """The pydantic model in tools.py that `output` came from; its validators run as a check."""
     checks: tuple[Check, ...] = ()
+    """Rules that code holds its output to."""
     limits: Limits = Limits()
     expected_tokens: Positive | None = None
+    """What a task should need. It is stopped at four times that."""
 
     @property
     def reachable_tools(self) -> tuple[str, ...]:
@@ -286,32 +297,58 @@ class Step(Defined, frozen=True, kw_only=True):
     """A model wrote it, and not the author."""
     name: str = ""
     role: str | None = None
+    """The role that does the work."""
     tool: str | None = None
+    """One call, with no model."""
     ask: str | None = None
+    """A person supplies the output."""
     panel: Panel | None = None
+    """Several roles decide, each alone."""
     agency: str | None = None
+    """Another agency: its folder, or a bundled name."""
     value: Any = None
+    """A template, or a list or mapping of them. Nothing is called."""
     goal: str = ""
+    """A template, for the role's task card."""
     acceptance: tuple[str, ...] = ()
+    """Templates: what the result must meet."""
     with_: dict[str, Any] = field(default_factory=dict, name="with")
+    """The tool's arguments or the agency's input, as templates."""
     output: Shape | None = None
+    """What `ask` takes. None is `{text: string}`."""
     reads: tuple[str, ...] = ()
+    """Paths that the step is shown."""
     may_read: tuple[str, ...] = ()
+    """Like `reads`, but a skipped step is null."""
     after: tuple[str, ...] = ()
+    """Steps to wait for, unseen."""
     each: str | None = None
+    """One task for each `item` of this list. The output is a list in order, with null for a skipped item."""
     parts: Parts | None = None
+    """One task that writes a list one element at a time."""
     when: str | None = None
+    """An expression. If it is false, the step or the item is skipped."""
     repeat: Repeat | None = None
+    """Runs again, seeing its last output under its own name. It fails if `until` never holds."""
     checks: tuple[Check, ...] = ()
+    """Rules that code holds its output to."""
     review: Review | None = None
+    """Who must pass its output."""
     approval: Deciders | None = None
+    """Who must agree to its writes. None leaves that to each tool."""
     verify: Verify | None = None
+    """A read that shows whether its write worked."""
     undo: Undo | None = None
+    """The call to make if `verify` fails."""
     on_failure: Literal["ask", "skip", "fail"] = "ask"
     deadline: Deadline | None = None
+    """How long its questions wait for a person."""
     plan: Planning = Planning()
+    """For a role with `delegates`."""
     ttl: Seconds | None = None
+    """An older result is made again before a task reads it."""
     remember: str | None = None
+    """Saves the output in project memory under this key, if the run succeeds."""
 
     @property
     def by(self) -> str:
@@ -356,16 +393,19 @@ class PeriodBudget(Defined, frozen=True, kw_only=True):
 class Agency(Defined, frozen=True, kw_only=True):
     derived = ("folder", "roles", "files", "code", "script", "agencies")
     name: str = ""
+    """Its runs and memory go by this. None is the folder's name."""
     description: str = ""
     folder: str = ""
     input: Fields = {}
     models: dict[str, tuple[ModelSpec, ...]] = {}
+    """A model, or a fallback chain, for each tier. None is the embedded model."""
     budget: Budget = Budget()
     tools: dict[str, Tool] = {}
+    """A function marked `@tool` in tools.py needs no entry."""
     roles: dict[str, Role] = {}
     flow: dict[str, Step] = {}
     output: str | dict[str, str] | None = None
-    """None is the last step."""
+    """Expressions, such as `billing or tech` to join two branches. None is the last step."""
     files: dict[str, str] = {}
     """The text of each `file:` that a step reads."""
     code: str | None = None

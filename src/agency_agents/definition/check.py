@@ -67,7 +67,8 @@ def _known_tool(agency: Agency, at: Place, key: str, name: str | None) -> Iterat
     if name is not None and name not in agency.tools and "tools" not in agency.at.unread:
         fix = suggest(name, agency.tools, "tools")
         if not nearest(name, agency.tools):
-            fix += "; or define it under `tools:` in agency.yaml, or with @tool in tools.py"
+            in_files = "define it under `tools:` in agency.yaml, or with @tool in tools.py"
+            fix += "; or " + ("give the function itself" if agency.script else in_files)
         yield at.problem(key, "unknown-tool", f"there is no tool '{name}'", fix)
 
 
