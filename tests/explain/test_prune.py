@@ -12,7 +12,7 @@ from agency_agents.store import journals, memory, retention
 from agency_agents.store.store import Store
 from agency_agents.views.audit.exporting import export
 
-NOW = ("prune", "--older-than", "1ms", "--json")
+NOW = ("prune", "--older-than", "0d", "--json")
 ECHO = 'input: {text: string}\nflow: {copy: {value: "{{ input.text }}"}}'
 LONG = "and so on " * 2000
 

@@ -1,5 +1,6 @@
 import json
 import os
+import shutil
 import time
 
 import pytest
@@ -12,6 +13,7 @@ from agency_agents.models.script import shown
 from agency_agents.runtime import forking
 from agency_agents.runtime.replay import replay
 from agency_agents.store import memory
+from agency_agents.views.audit.changes import decisions
 from agency_agents.views.changes import changes
 
 FLOW = """
@@ -162,7 +164,12 @@ def test_what_a_reviewer_added_to_an_earlier_step_is_kept(team):
     verdicts = [{"verdict": "revise", "score": 1, "changes": [change]}, {"verdict": "pass", "score": 9, "changes": []}]
     first = made.run(model=Script(w=lambda request: {"text": request.key}, critic=verdicts))
     assert len(first.output["facts"]) == 2
-    assert fork(made, fork(made, first)).output == first.output
+    assert fork(made, second := fork(made, first)).output == first.output
+    added = first.output["facts"][1]["text"]
+    assert cli("trace", second.run, "facts", "--value", added, "--json").json["origins"] == [
+        f"{first.run}:draft/revision-1/reopen-1"
+    ]
+    assert decisions(state_of(made, second), {}) == []  # it is no approval
     assert fork(made, first, Script(w=[{"text": "new"}]), from_step="last").output["facts"] == first.output["facts"]
 
 
@@ -218,6 +225,28 @@ def test_a_write_that_the_origin_makes_after_the_fork_began_is_seen(team, tmp_pa
     made.answer(first, "continue", model=Script())
     assert made.answer(second, "continue", model=Script()).questions[0].kind == "repeat"
     assert posts(tmp_path) == ["one"]
+
+
+def test_a_forks_write_is_seen_by_its_sibling_and_its_origin_even_after_a_prune(team, tmp_path):
+    made = team(WRITES % "none", tools=POST % "write", writer="Write.")
+    first = made.run(model=model(writer={"text": "one"}), pause_before=["post"])
+    writer, sibling = fork(made, first), fork(made, first)
+    assert made.answer(writer, "continue", model=Script()).status == "succeeded"
+    assert cli("prune", "--older-than", "1ms", "--yes", "--json").json["kept"][writer.run] == "a fork needs it"
+    for paused in (sibling, first):
+        asked = made.answer(paused, "continue", model=Script())
+        assert asked.questions[0].kind == "repeat" and writer.run in asked.questions[0].text
+        assert made.answer(asked, "reuse", model=Script()).output == "posted"
+        assert made.using(lambda runner, run=asked.run: replay(runner, run)).divergence is None
+    assert posts(tmp_path) == ["one"]
+    assert len(cli("prune", "--older-than", "1ms", "--yes", "--json").json["removed"]) == 3
+
+
+def test_a_fork_needs_its_folder(bees):
+    team, first = bees
+    shutil.rmtree(team.folder)
+    with pytest.raises(UsageError, match="which is gone"):
+        fork(team, first)
 
 
 def test_a_fork_of_a_shadow_run_stays_in_shadow(team, tmp_path):

@@ -2,7 +2,10 @@ import asyncio
 import json
 import shutil
 import sqlite3
+import subprocess
+import sys
 from contextlib import closing
+from pathlib import Path
 
 import pytest
 from support import Team, cli
@@ -44,6 +47,7 @@ def database(tmp_path):
     return closing(sqlite3.connect(tmp_path / "store" / "agency.db", isolation_level=None))
 
 
+@pytest.mark.sqlite
 def test_it_needs_no_files_and_writes_nothing(written, tmp_path):
     team, result = written
     with database(tmp_path) as db:
@@ -56,6 +60,16 @@ def test_it_needs_no_files_and_writes_nothing(written, tmp_path):
     assert done.json["replay"] == {"tasks": 3, "calls": 4, "checks_as_recorded": 2, "divergence": None}
 
 
+@pytest.mark.sqlite
+def test_a_run_that_the_first_release_stored_is_reproduced(tmp_path):
+    (tmp_path / "store").mkdir()
+    with database(tmp_path) as db:
+        db.executescript((Path(__file__).parents[1] / "runtime/store_format_1.sql").read_text("utf-8"))
+        ((run,),) = db.execute("SELECT id FROM runs")
+    found = cli("replay", run, "--json").json["replay"]
+    assert (found["calls"], found["divergence"]) == (4, None)
+
+
 def test_a_check_that_now_says_otherwise_is_the_first_divergence(written):
     team, result = written
     team.write("tools.py", "def is_polite(output):\n    return True")
@@ -64,6 +78,7 @@ def test_a_check_that_now_says_otherwise_is_the_first_divergence(written):
     assert "diverges at draft/turn-1/check-1/called" in done.stdout and "- data.0: be polite" in done.stdout
 
 
+@pytest.mark.sqlite
 def test_a_changed_tool_result_is_found_at_the_task_that_had_it(written, tmp_path):
     team, result = written
     with database(tmp_path) as db:
@@ -191,3 +206,40 @@ def test_each_bundled_agency_is_reproduced_and_forked_for_nothing(name, tmp_path
 
     asyncio.run(each_case(None))
     asyncio.run(each_case(Faults(0.25, FAULTS)))
+
+
+DIES = """
+import asyncio, os, sys
+from agency_agents import Runner
+
+async def main(calls=[]):
+    def die(state, event):
+        if type(event).__name__ == "CallEnded":
+            calls.append(event)
+            len(calls) == 3 and os._exit(9)
+
+    async with Runner(on_event=die) as runner:
+        await runner.run(sys.argv[1], sys.argv[2], twin=True, pause_before=[sys.argv[3]])
+
+asyncio.run(main())
+"""
+
+
+@pytest.mark.parametrize(
+    ("name", "step"), [("content", "plan"), ("monitor", "mailed"), ("ops", "proposal"), ("research", "evidence")]
+)
+def test_each_bundled_agency_is_reproduced_after_a_crash_and_its_questions(name, step):
+    assert subprocess.run([sys.executable, "-c", DIES, name, "checkout has stopped answering", step]).returncode == 9
+
+    async def finish():
+        async with Runner() as runner:
+            (run,) = runner.store.runs(1)
+            assert (await replay(runner, run)).divergence is None
+            result = await runner.resume(run)
+            while result.status == "waiting":
+                result = await runner.answer(result.questions[0].id, result.questions[0].choices[0])
+            return result, runner.store.state(run), await replay(runner, run)
+
+    result, state, found = asyncio.run(finish())
+    assert result.status == "succeeded" and state.answers and state.lost
+    assert (found.divergence, found.calls) == (None, len(state.calls))

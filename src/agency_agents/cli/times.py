@@ -1,5 +1,6 @@
 """Options that name a time: a date, a date and time, or how long ago."""
 
+import re
 import time
 from datetime import date, datetime, timedelta
 from typing import Any
@@ -19,6 +20,8 @@ class Moment(click.ParamType[float]):
         from agency_agents.definition.notation import duration
 
         text = str(value).strip()
+        if re.fullmatch("0[smhd]?", text):
+            return time.time()
         try:
             if "-" not in text and not text[-1:].isdigit():  # a bare 30 would mean seconds, which nobody means
                 return max(time.time() - duration(text), 0)

@@ -1,27 +1,31 @@
-"""A fork asks before it makes a write that a run which it descends from has made, or may have."""
+"""A run asks before it makes a write that a relative has made, or may have: its origin, its fork, or theirs."""
 
 from typing import Any
 
-from agency_agents.errors import UsageError
+from agency_agents.core.state import RunState
 from agency_agents.runtime.job import Job
 from agency_agents.runtime.run import Failure, Run
+from agency_agents.store.families import family_of
 from agency_agents.values import digest, dumps
 
 Write = dict[str, Any]
+Writes = dict[str, list[Write]]
+"""By the digest of their arguments, and under "" one for each step and tool."""
 
 
 def reusable(job: Job, tool: str, arguments: dict[str, Any]) -> Write | None:
     """The earlier write whose result a person chose to take instead. Raises until they have chosen."""
     state = job.run.state
-    if state.fork is None or state.start.shadow:
+    if state.start.shadow:
         return None
     step = state.lineage(job.task)[-1].card.step
-    found = job.recall("written") or job.record("written", data=_nearest(job, step, tool, arguments))
-    if (write := found.data) is None:
+    if (write := found.data if (found := job.recall("written")) else _nearest(job, step, tool, arguments)) is None:
         return None
+    job.record("written", data=write)
     how = f"tried this write, and it failed ({write['fault']})" if write["fault"] else "made this write"
-    text = f"This run is a fork of {write['run']}, which at {write['key']} already {how}:\n"
-    text += f"{write['tool']}({dumps(write['arguments'])})\n"
+    is_ancestor = state.fork and write["run"] in state.fork.ancestors
+    text = f"This run is a fork of {write['run']}" if is_ancestor else f"This run has a related fork, {write['run']}"
+    text += f", which at {write['key']} already {how}:\n{write['tool']}({dumps(write['arguments'])})\n"
     if write["arguments"] != arguments:  # one answer serves the step, or each of its items would ask
         text += f"Let '{step}' call {tool} again, with other arguments? The first of them:\n{tool}({dumps(arguments)})"
         job.ask("repeat", text, ("repeat", "skip", "abort"), key=f"{step}/writes-again/{tool}")
@@ -33,39 +37,37 @@ def reusable(job: Job, tool: str, arguments: dict[str, Any]) -> Write | None:
 
 def _nearest(job: Job, step: str, tool: str, arguments: dict[str, Any]) -> Write | None:
     """The same call, or else one by the same step and tool. What no longer exists may have been renamed."""
-    agency, writes = job.run.state.agency, _writes(job.run)
+    if not (relatives := _of_relatives(job.run)):
+        return None
+    agency, hash = job.run.state.agency, digest(arguments)
     tools = {name for one in agency.tree() for name in one.tools}
-    same = (w for w in writes.get(digest(arguments), ()) if w["tool"] == tool or w["tool"] not in tools)
-    alike = (
-        w
-        for w in writes[""]
-        if (w["step"] == step or w["step"] not in agency.flow) and (w["tool"] == tool or w["tool"] not in tools)
-    )
-    return next(same, None) or next(alike, None)
+    same = [w for writes in relatives for w in writes.get(hash, ())]
+    alike = [w for writes in relatives for w in writes[""] if w["step"] == step or w["step"] not in agency.flow]
+    return next((w for w in same + alike if w["tool"] == tool or w["tool"] not in tools), None)
 
 
-def _writes(run: Run) -> dict[str, list[Write]]:
-    """By the digest of their arguments, and under "" one for each step and tool.
+def _of_relatives(run: Run) -> list[Writes]:
+    """They are read at each write, and not when the run began: a relative may have gone on since."""
+    ancestors, cache = run.state.fork.ancestors if run.state.fork else (), run.earlier_writes
+    family = family_of(run.store.db, (run.state.id, *ancestors)[-1])
+    if gone := [id for id in ancestors if id not in family]:
+        raise Failure("no-origin", f"nobody can tell what {gone[0]} wrote, since it is no longer stored")
+    family.pop(run.state.id, None)
+    for id, seq in family.items():
+        if id not in cache or cache[id][0] != seq:
+            cache[id] = seq, _writes(run.store.state(id))
+    return [cache[id][1] for id in family]
 
-    They are read now, and not when the fork began: an ancestor may have gone on since.
-    """
-    if run.earlier_writes:
-        return run.earlier_writes
-    assert run.state.fork
-    found: dict[str, list[Write]] = {}
+
+def _writes(state: RunState) -> Writes:
+    found: Writes = {}
     firsts: dict[tuple[str, str], Write] = {}
-    for id in run.state.fork.ancestors:
-        try:
-            state = run.store.state(id)
-        except UsageError as error:
-            raise Failure("no-origin", f"nobody can tell what {id} wrote: {error.cause}") from None
-        for call in reversed([*state.lost, *state.calls.values()]):
-            sent, fault = call.started, call.fault
-            if sent.operation and sent.instead in ("", "answer") and not (fault and fault.unsent):
-                step = state.lineage(state.tasks[sent.task])[-1].card.step
-                write = {"run": id, "key": sent.key, "step": step, "tool": sent.target, "arguments": sent.input.value}
-                write |= {"result": call.result, "fault": fault and fault.cause}
-                found.setdefault(digest(sent.input.value), []).append(write)
-                firsts.setdefault((step, sent.target), write)
-    run.earlier_writes = found | {"": list(firsts.values())}
-    return run.earlier_writes
+    for call in reversed([*state.lost, *state.calls.values()]):
+        sent, fault = call.started, call.fault
+        if sent.operation and sent.instead in ("", "answer") and not (fault and fault.unsent):
+            step = state.lineage(state.tasks[sent.task])[-1].card.step
+            write = {"run": state.id, "key": sent.key, "step": step, "tool": sent.target, "arguments": sent.input.value}
+            write |= {"result": call.result, "fault": fault and fault.cause}
+            found.setdefault(digest(sent.input.value), []).append(write)
+            firsts.setdefault((step, sent.target), write)
+    return found | {"": list(firsts.values())}

@@ -48,12 +48,8 @@ async def prepare(
     origin, edits = RunState.fold(run, events), plain(dict(edits or {}))
     if owned and origin.status == "running":
         raise StoreError("owned", f"{run} is still running", f"wait for it, or use `agency stop {run}`")
-    if origin.agency.script and blueprint is None:
-        raise UsageError(
-            "needs-code", f"{run} was built by the program {origin.agency.script}", "run that program again"
-        )
     start, twin = origin.start, origin.start.twin is not None
-    agency = await runner.load(blueprint or Path(origin.agency.folder), twin=twin, model=_models(origin.agency, model))
+    agency = await runner.load(blueprint or _folder(origin), twin=twin, model=_models(origin.agency, model))
     program = Program(agency)
     for name in filter(None, (from_step, *edits)):
         if name not in agency.flow:
@@ -79,6 +75,15 @@ async def prepare(
     pauses = [name for name in start.pause_before if name in agency.flow]
     options = Options(twin=twin, seed=start.twin or 0, shadow=start.shadow, outside=start.outside, by=by, fork=fork)
     return agency, given, options | Options(pause_before=pauses)
+
+
+def _folder(origin: RunState) -> Path:
+    if script := origin.agency.script:
+        raise UsageError("needs-code", f"{origin.id} was built by the program {script}", "run that program again")
+    if not (folder := Path(origin.agency.folder)).is_dir():
+        cause = f"{origin.id} was made from the folder {folder}, which is gone"
+        raise UsageError("unknown-agency", cause, "put the agency back there, or start a new run")
+    return folder
 
 
 def _models(earlier: Agency, wanted: ModelChoice) -> ModelChoice:

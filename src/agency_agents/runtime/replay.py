@@ -7,7 +7,6 @@ that either would add is caught instead, and an intent comes before every call.
 """
 
 import asyncio
-import re
 import tempfile
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Sequence
@@ -117,9 +116,11 @@ class _Calls(dict[str, Call]):
     def __init__(self) -> None:
         self.unasked: defaultdict[str, dict[str, None]] = defaultdict(dict)
         """Their keys, by task."""
+        self.last_asked = ""
 
     def get(self, key: str, default: Any = None) -> Any:
         if key in self:
+            self.last_asked = key
             self.unasked[self[key].started.task].pop(key, None)
         return super().get(key, default)
 
@@ -187,8 +188,8 @@ class _Replay:
         if isinstance(event, ev.TaskMoved) and event.state in FINISHED and event.code != "expired":
             await self._task(self._state.tasks[event.task], event)
             self._report.tasks += 1
-        elif isinstance(event, ev.Decided) and event.kind == "failure":
-            task, code = self._state.tasks[event.task], event.data["failure"]["code"]
+        elif isinstance(event, ev.Decided) and (code := _code(event)):
+            task = self._state.tasks[event.task]
             if code == "diverged":  # an upgrade cut this attempt short
                 self._calls.unasked.pop(task.id, None)
             else:
@@ -221,17 +222,17 @@ class _Replay:
     async def _task(self, task: Task, recorded: ev.AnyEvent | None) -> None:
         """With nothing `recorded`, it only has to get as far as it did."""
         made = await self._again(task)
-        if isinstance(made, ev.Decided) and (found := re.match(r"the request at (.*) is not the one", made.text)):
-            call = self._calls.pop(found[1])  # so that the task shows what it would send instead
+        if _code(made) == "diverged":
+            call = self._calls.pop(self._calls.last_asked)  # so that the task shows what it would send instead
             sent = await self._again(task)
             lines = _diff(call.started, sent, ("target", "frame", "input")) if isinstance(sent, ev.CallStarted) else []
-            raise _Diverged(Divergence(found[1], f"the request to {call.started.target} differs", lines))
+            raise _Diverged(Divergence(call.started.key, f"the request to {call.started.target} differs", lines))
         if key := next(iter(self._calls.unasked[task.id]), None):
             if isinstance(made, ev.Decided | ev.CallStarted | ev.Asked) and made.key != getattr(recorded, "key", ""):
                 raise _Diverged(Divergence(made.key, f"the replay {_did(made)}; the run went on to {key}"))
             cause = f"the run called {self._calls[key].started.target} here, and the replay does not"
             raise _Diverged(Divergence(key, cause))
-        if recorded:
+        if recorded and _code(made) != "no-origin":  # it came to a write, and its relatives are not in this store
             _compare(task.id, recorded, made)
 
     async def _unfinished(self) -> None:
@@ -265,6 +266,11 @@ class _Replay:
             for name in steps.due():
                 if name not in state.steps and not steps.program.perishables[name]:
                     raise _Diverged(Divergence(name, "the replay starts this step, where the run waited"))
+
+
+def _code(event: ev.AnyEvent | None) -> str:
+    """Of the failure that it records, if any."""
+    return event.data["failure"]["code"] if isinstance(event, ev.Decided) and event.kind == "failure" else ""
 
 
 def _compare(key: str, recorded: ev.AnyEvent, made: ev.AnyEvent | None) -> None:

@@ -1,4 +1,4 @@
-"""A task of a fork: it takes an earlier output or a person's edit, and asks before it writes again."""
+"""A task of a fork: it takes an earlier output or a person's edit."""
 
 from functools import partial
 from typing import Any
@@ -46,7 +46,7 @@ async def _reused(offer: Offer, job: Job) -> Any:
     for n, (kind, text) in enumerate(offer.caveats, 1):
         job.at(f"caveat-{n}").record("gap" if kind == "refusal" else kind, text)
     for n, added in enumerate(offer.added, 1):
-        here = job.at(f"added-{n}")
+        here = job.at(f"reopen-{n}")
         task = await subtask(here, job.agency.flow[added.step].by, partial(_reused, added), added.step, added.goal)
         if not here.recall("version"):
             job.run.journal.add(ev.StepEnded(added.step, task.id))

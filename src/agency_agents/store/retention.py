@@ -52,11 +52,23 @@ def plan(db: Database, before: float, agency: str | None = None, stopped: bool =
     keep = dict.fromkeys(_remembered(db), "memory rests on it")
     keep |= {run: "it has an open question" for (run,) in db.query("SELECT run FROM questions")}
     keep |= {one.run: f"it is {one.status}" for one in old if one.status not in finished}
-    origins = dict(db.query("SELECT id, origin FROM runs WHERE origin <> ''"))
-    for run in (fork for fork in origins if fork in keep or fork not in ids):
-        while (run := origins.get(run)) and run not in keep:
-            keep[run] = "a fork needs it"
+    keep = dict.fromkeys(_needed_by_forks(db, ids - keep.keys()), "a fork needs it") | keep
     return Plan([one for one in old if one.run not in keep], {run: why for run, why in keep.items() if run in ids})
+
+
+def _needed_by_forks(db: Database, going: set[str]) -> set[str]:
+    """In a family of which any run stays: each that wrote, and the ancestors of all that stay."""
+    origins = dict(db.query("SELECT id, origin FROM runs WHERE origin <> ''"))
+    sql = """SELECT id FROM runs WHERE origin <> '' AND shadow = 0
+        AND EXISTS (SELECT 1 FROM operations WHERE run = runs.id)"""
+
+    def line(run: str | None) -> Iterator[str]:
+        while run:
+            yield run
+            run = origins.get(run)
+
+    needed = {run for staying in {*origins, *origins.values()} - going for run in line(staying)}
+    return needed.union(*(line(fork) for (fork,) in db.query(sql) if not needed.isdisjoint(line(fork))))
 
 
 def _remembered(db: Database) -> Iterator[str]:

@@ -32,6 +32,7 @@ class Decision(Struct, frozen=True):
     question: str = ""
     asked: str = ""
     proposal: Any = None
+    tool: str = ""
 
 
 class Moment(Struct, frozen=True):
@@ -62,7 +63,9 @@ def decisions(state: RunState, asked: dict[str, tuple[str, float]]) -> list[Deci
         by, choice, value = (answer.by, answer.choice, answer.value) if answer else ("", "not answered", None)
         said = (question.kind, by, "rule" if by in _RULES else "person", choice, value)
         when = utc(answer.at if answer else at)
-        found.append(Decision(when, question.task, key, *said, question.text, utc(at), question.proposal))
+        found.append(
+            Decision(when, question.task, key, *said, question.text, utc(at), question.proposal, question.tool)
+        )
     found += (_delegated(state, task) for task in state.tasks.values() if _decides(task))
     return sorted(found, key=lambda decision: decision.time)
 
@@ -155,7 +158,7 @@ def _status(tries: list[Call]) -> str:
 def _proposed(state: RunState, key: str, said: list[Decision]) -> Operation:
     life = [moment for decision in said for moment in _decided(decision)]
     task, chosen = state.tasks[said[0].task], state.decisions.get(f"{key}/choice")
-    tool = chosen.data["choice"] if chosen else state.step_of(task).tool or ""
+    tool = chosen.data["choice"] if chosen else said[-1].tool or state.step_of(task).tool or ""
     return Operation("", task.id, tool, said[-1].proposal, "not made", None, life)
 
 
