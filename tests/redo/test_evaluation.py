@@ -1,4 +1,5 @@
 import json
+from contextlib import closing
 
 import pytest
 from aiohttp import web
@@ -8,6 +9,7 @@ from agency_agents import Script
 from agency_agents.definition.load import BUNDLED
 from agency_agents.errors import UsageError
 from agency_agents.runtime import feedback
+from agency_agents.store.store import Store
 from agency_agents.views.marks import marks
 from agency_agents.views.scores import wilson
 
@@ -85,6 +87,24 @@ def test_a_question_or_a_judge_fails_a_case_and_the_users_store_is_untouched(des
     assert cli("inbox", "--json").json == before and (tmp_path / "kept" / "agency.db").exists()
 
 
+def test_a_call_that_would_really_be_made_is_not_approved_for_a_person(team, tmp_path):
+    tools = '@tool(effect="read", approval="person")\ndef salary() -> int:\n    return open("read", "w").close() or 5'
+    made = team("flow: {pay: {tool: salary}}", tools=tools)
+    made.write("evals/pay.yaml", "checks: [{assert: output == 5}]")
+    assert "it is waiting" in cli("eval", made.folder).stdout and not (tmp_path / "read").exists()
+    made.write("evals/pay.yaml", "checks: [{assert: output == 5}]\nanswers: {pay: approve}")
+    assert cli("eval", made.folder).returncode == 0 and (tmp_path / "read").exists()
+
+
+def test_a_case_may_ask_for_twins(desk):
+    desk.write("evals/a.yaml", "twin: true\ninput: x\nanswers: {refund: skip}\njudge: It is in French.")
+    done = cli("eval", desk.folder, "--keep", "kept", "--json")
+    assert done.returncode == 0 and "ask for twins" in done.stderr
+    with closing(Store("kept")) as store:
+        assert [store.state(run).start.twin for run in store.runs(9)] == [0]
+    assert all("twin: true" in case.read_text("utf-8") for case in (BUNDLED / "monitor/evals").iterdir())
+
+
 def test_every_mistake_in_the_cases_is_reported_before_anything_runs(desk):
     assert "no .yaml file" in cli("eval", desk.folder).stderr
     desk.write("evals/a.yaml", "input: {tiket: x}\nchecks:\n  - {step: lable, call: nope}\n  - assert: outpt.a\n  - {}")
@@ -105,6 +125,10 @@ def test_a_correction_becomes_a_case_that_fails_until_the_agency_is_mended(desk,
     assert "- label.team: tech\n+ label.team: billing" in done.stdout
     case = desk.folder / "evals" / f"{run['run']}.yaml"
     assert "发票" in case.read_text("utf-8") and "judge" not in case.read_text("utf-8")
+    case.write_text(edited := case.read_text("utf-8") + "# edited", "utf-8")
+    assert cli("feedback", run["run"], "--case").returncode == 2 and case.read_text("utf-8") == edited
+    (tmp_path / "deep.json").write_text("[" * 400 + "]" * 400)
+    assert "nested over" in cli("feedback", run["run"], "bad", "--corrected", "deep.json").stderr
     desk.write("agency.yaml", (desk.folder / "agency.yaml").read_text().replace("ask: How much?", "value: 1"))
     weak, good = cli("eval", desk.folder, "--model", "weak", "--model", "default", "--json").json["results"]
     assert (weak["passed"], good["passed"]) == (0, 1)

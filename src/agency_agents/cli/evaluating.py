@@ -77,7 +77,9 @@ def evaluate(agencies: tuple[str, ...], models: tuple[str, ...], threshold: floa
         out_json({"ok": passes, "threshold": threshold, "results": scores})
     else:
         out(_in_words(labels, scores))
-    if twin and any(case.judge for case in cases):
+    if not twin and (names := [case.name for case in cases if case.twin]):
+        say(f"note: these cases ask for twins, so no real model or outside tool ran: {', '.join(names)}")
+    if any(case.judge and (twin or case.twin) for case in cases):
         say("note: on twins no judge was asked")
     if any(score.passed < score.runs for score in scores):
         say(f"Look at a run: AGENCY_STORE={keep} agency show RUN" if keep else "To look at the runs, add --keep DIR.")

@@ -87,15 +87,18 @@ def fork(run: str, from_step: str | None, edits: tuple[str, ...], inputs: tuple[
 def _value_in(path: Path) -> Any:
     import msgspec
 
-    from agency_agents.definition.inputs import MAX_INPUT_BYTES
-    from agency_agents.definition.yaml_tree import read_text
+    from agency_agents.definition.inputs import MAX_INPUT_BYTES, is_deeper
+    from agency_agents.definition.yaml_tree import MAX_DEPTH, read_text
     from agency_agents.errors import UsageError
 
     text = read_text(path, str(path), MAX_INPUT_BYTES)
     try:
-        return msgspec.json.decode(text) if path.suffix.lower() == ".json" else text.strip()
+        value = msgspec.json.decode(text) if path.suffix.lower() == ".json" else text.strip()
     except (msgspec.DecodeError, RecursionError) as error:
         raise UsageError("bad-file", f"{path} is not JSON: {error}", "correct it, or rename it if it is text") from None
+    if is_deeper(value, MAX_DEPTH):
+        raise UsageError("too-deep", f"{path} is nested over {MAX_DEPTH} deep", "flatten it")
+    return value
 
 
 @click.command()
@@ -148,6 +151,7 @@ def _save(case: dict[str, Any], state: Any, folder: Path | None) -> Path:
     from agency_agents.errors import UsageError
 
     home = Path(state.agency.folder)
+    again = f"agency feedback {state.id} " + (f"--evals {folder}" if folder else "--case")
     if folder is None and home.is_relative_to(load.BUNDLED.resolve()):
         raise UsageError(
             "bundled",
@@ -155,6 +159,8 @@ def _save(case: dict[str, Any], state: Any, folder: Path | None) -> Path:
             f"agency feedback {state.id} --evals DIR",
         )
     path = (folder or home / cases.FOLDER) / f"{state.id}.yaml"
+    if path.exists():  # a person may have edited it
+        raise UsageError("exists", f"{path} is there already", f"move or delete it, then: {again}")
     with writing_to(path):
         YAML().dump(case, path)
     say(f"Saved {path}. Run it: agency eval {home}" + (f" --evals {folder}" if folder else ""))

@@ -16,20 +16,7 @@ from agency_agents.definition.yaml_tree import parse, read_text
 from agency_agents.errors import DefinitionError, Problem, UsageError, suggest
 
 FOLDER = "evals"
-KINDS = (
-    "approval",
-    "grant",
-    "review",
-    "plan",
-    "ask",
-    "question",
-    "failure",
-    "panel",
-    "depth",
-    "thrash",
-    "repeat",
-    "stale",
-)
+KINDS = "approval grant review plan ask question failure panel depth thrash repeat stale"
 
 
 class Expectation(Check, frozen=True, kw_only=True):
@@ -56,6 +43,8 @@ class Case(Defined, frozen=True, kw_only=True):
     name: str = ""
     description: str = ""
     input: Any = None
+    twin: bool = False
+    """It always runs on twins."""
     status: Literal["succeeded", "waiting", "failed"] = "succeeded"
     answers: dict[str, Answer] = field(default_factory=dict)
     """By step, or by kind of question."""
@@ -95,7 +84,7 @@ def _problems(case: Case, agency: Agency, functions: Collection[str]) -> Iterato
             "input", error.code, error.cause, error.fix.replace("add --input ", "under `input`, add ")
         )
     for key in case.answers:
-        if key not in (known := (*agency.flow, *KINDS)):
+        if key not in (known := (*agency.flow, *KINDS.split())):
             cause = f"'{key}' is neither a step nor a kind of question"
             yield case.at.problem(f"answers.{key}", "unknown-step", cause, suggest(key, known, "names here"))
     tools = [name for one in agency.tree() for name in one.tools]

@@ -72,7 +72,7 @@ class Evaluation:
             found[f"it is {result.status}, not {case.status}: {why}".rstrip(": ")] = _stuck(state)
         for check in case.checks if not found else ():
             found |= dict.fromkeys(await self._failures(check, state), _authors(state, check))
-        if case.judge and not found and not self._twin:  # what twins invent means nothing
+        if case.judge and not found and state.start.twin is None:  # what twins invent means nothing
             judged = await self._judged(case.judge, state)
             if judged.status != "succeeded":
                 found[f"the judge gave no verdict: {judged.reason}"] = []
@@ -86,8 +86,8 @@ class Evaluation:
 
     async def _to_its_end(self, case: Case, seed: int) -> tuple[Result, dict[str, list[str]]]:
         runner, agency, answered = self._runner, self._agency, Counter[str]()
-        input = prepare_input(agency, case.input, agency.folder)
-        result = await runner.run(agency, input, shadow=True, twin=self._twin, seed=seed, budget=self._budget, by=BY)
+        input, twin = prepare_input(agency, case.input, agency.folder), self._twin or case.twin
+        result = await runner.run(agency, input, shadow=True, twin=twin, seed=seed, budget=self._budget, by=BY)
         while result.status == "waiting":
             state, sent = runner.store.state(result.run), False
             for question in result.questions:
@@ -147,11 +147,16 @@ class Evaluation:
 
 
 def _answer(case: Case, state: RunState, question: ev.Question) -> Answer | None:
-    """A person's yes is taken as given, since writes are shadowed; but not where a role could not decide."""
+    """A person's yes is taken as given, since writes are shadowed.
+
+    Not where a role could not decide, nor for a tool that reads, since that call is really made.
+    """
     task = state.tasks.get(question.task)
     for key in (task and state.lineage(task)[-1].card.step, question.kind):
         if (answer := case.answers.get(key or "")) and answer.choice in question.choices:
             return answer
+    if task and question.tool and not state.flow_of(task).agency.tools[question.tool].writes:
+        return None
     escalated = any(d.kind == "escalation" and d.task == question.task for d in state.decisions.values())
     return Answer(choice=_AGREES[question.kind]) if question.kind in _AGREES and not escalated else None
 

@@ -1,4 +1,5 @@
 description: With no baseline nothing counts as a change, and the report is still mailed.
+twin: true  # so that no page is fetched
 input:
   profile: We sell a notes app to small teams at $12 a month.
   pages: [https://example.com/]
