@@ -1,6 +1,10 @@
-"""Events as stored bytes. Large payloads are kept apart, once each, under their hash."""
+"""Events as stored bytes. Large payloads are kept apart, once each, under their hash.
+
+Both are JSON, and hashes are of the JSON. Only in the database are they compressed.
+"""
 
 import hashlib
+import zlib
 from base64 import b64decode, b64encode
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -8,8 +12,38 @@ from typing import Any
 import msgspec
 
 from agency_agents.core.events import AnyEvent, Payload
+from agency_agents.errors import StoreError
 
 INLINE_BYTES = 128
+_ZLIB = b"x"
+"""The first byte of a zlib stream, and of no JSON."""
+# What most entries say. It is part of the format, so it never changes.
+_PHRASES = (
+    b'[{"type":"RunStarted","agency":"","input":[{"":"date":"20{"type":"RunMoved","status":"succeeded","output":'
+    b'{"type":"Decided","key":"","task":"","kind":"choice","text":"chose \' among : it succeeded","data":{"intent":"'
+    b'","candidates":[""],"choice":"","evaluation":"it succeeded"},"kind":"read","usage":{"tool_calls":1},'
+    b'[[{"role":"tool","text":"","call_id":"call_","calls":[{"id":"call_","name":"","arguments":"{\\"","follows":"'
+    b'[{"type":"CallEnded","key":"/turn-1","result":[{"text":"{\\"_status\\":\\"done\\",\\"_note\\":\\"\\",\\"'
+    b'"}],"usage":{"model_calls":1,"input_tokens":,"output_tokens":,"cached_tokens":,"cost_usd":0.0000999999999'
+    b'},{"type":"TaskMoved","task":"","state":"done","output":[{"},{"type":"StepEnded","step":"'
+    b'},{"type":"StepStarted","step":"","tasks":[""],"read":{"},{"type":"TaskCreated","task":"","step":"","to":"'
+    b'},{"type":"TaskMoved","task":"","state":"running","at":1},{"type":"CallStarted","key":"/turn-1","task":"'
+    b'","kind":"model","target":"openai:","hash":"","input":[[{"role":"user","text":"<>"}]],"frame":"'
+    b'=","reserved":{"model_calls":1,"input_tokens":,"output_tokens":4096,"cost_usd":0.00,"estimated_calls":1},"at":1'
+)
+
+
+def pack(data: bytes) -> bytes:
+    packer = zlib.compressobj(3, memLevel=5, zdict=_PHRASES)
+    return packer.compress(data) + packer.flush()
+
+
+def unpack(stored: bytes) -> bytes:
+    """Format 1 compressed nothing."""
+    try:
+        return zlib.decompressobj(zdict=_PHRASES).decompress(stored) if stored[:1] == _ZLIB else stored
+    except zlib.error as error:
+        raise StoreError("damaged-store", f"a row of the store cannot be read: {error}", "restore a backup") from None
 
 
 def chain(previous: bytes, events: bytes) -> bytes:
