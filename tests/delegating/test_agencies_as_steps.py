@@ -110,3 +110,35 @@ def test_a_bundled_agency_is_a_step_with_its_citations(team):
     flow = "flow:\n  article: {agency: content, with: {request: smart home trends for families}}"
     result = team(flow).run(twin=True)
     assert result.status == "succeeded" and result.output["article"]["sections"] and result.sources
+
+
+def test_its_own_shadow_rule_still_stops_real_writes(team):
+    inner = "input: {topic: string}\nshadow: input.topic == 'drill'\nflow:\n  sent: {tool: post, with: {text: x}}"
+    agency = nested(team, "flow:\n  b: {agency: inner, with: {topic: drill}}", inner)
+    assert "--shadow" in agency.run(model=Script()).questions[0].text and not Path("posted").exists()
+    assert agency.run(model=Script(), shadow=True).status == "succeeded"
+
+
+def test_text_cannot_choose_its_folder(team, tmp_path):
+    outer = """
+    input: {name: string, docs: {type: folder, default: roles}}
+    flow:
+      b: {agency: inner, with: {docs: "{{ input.docs }}/{{ input.name }}"}}
+    """
+    agency = nested(team, outer, "input: {docs: folder}\nflow:\n  seen: {value: '{{ input.docs }}'}")
+    assert agency.run(".", Script()).output == str(tmp_path.resolve() / "team" / "roles")
+    assert "not within" in agency.run("../..", Script()).questions[0].text
+
+
+@pytest.mark.parametrize(("topic", "status"), [("97 cats", "succeeded"), ("{{ guess.text }}", "waiting")])
+def test_only_the_authors_figures_in_its_input_are_vouched_for(team, topic, status):
+    outer = f"flow:\n  guess: {{role: writer}}\n  b: {{agency: inner, after: [guess], with: {{topic: '{topic}'}}}}"
+    agency = nested(team, outer, INNER.replace("{{ input.topic }}", "cats").replace("writer", "citer"))
+    agency.write("inner/roles/citer.md", "---\noutput: {quote: quote, claim: string}\n---\nCite.")
+    model = Script(writer=["97 cats"], citer=lambda request: {"quote": "All about cats.", "claim": "There are 97."})
+    assert agency.run(model=model).status == status
+
+
+def test_its_questions_have_the_steps_deadline(team):
+    agency = nested(team, "flow:\n  b: {agency: inner, deadline: 1h}", "flow:\n  a: {ask: Why}")
+    assert agency.run(model=Script()).questions[0].deadline

@@ -79,3 +79,20 @@ def test_a_large_hand_over_comes_by_reference(team):
     result = team(flow, tools=TOOLS, reader="---\noutput: {quote: quote}\n---\nRead.").run(model=model)
     assert result.output == {"quote": "The code word is heron."}
     assert max(map(len, model.prompts("reader"))) < 4000
+
+
+def test_a_reader_within_an_agency_waits_while_a_person_makes_its_data_again(team):
+    agency = team("budget: {time: 20s}\nflow:\n  all: {agency: inner}")
+    agency.write("inner/agency.yaml", "flow:\n  quote: {ask: Price, ttl: 1s}\n  go: {ask: Buy, reads: [quote]}")
+    result = agency.answer(agency.run(), "answer", "10")
+    time.sleep(1.05)
+    result = agency.answer(result, "answer", "yes")
+    assert (result.status, [question.text for question in result.questions]) == ("waiting", ["Price"])
+
+
+def test_a_list_is_as_old_as_its_oldest_element(team):
+    flow = "flow:\n  quotes: {ask: Price, each: '[1, 2]', ttl: 0.5s}\n  seen: {value: '{{ quotes }}'}"
+    agency = team(flow)
+    result = agency.answer(agency.run(), "answer", "10")
+    time.sleep(0.55)
+    assert len(agency.answer(result, "answer", "11").questions) == 2

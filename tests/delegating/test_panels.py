@@ -70,3 +70,27 @@ def test_a_panel_for_each_item_on_twins(team):
 def test_mistakes(team, old, new, said):
     problems = team(FLOW.replace(old, new), a=MEMBER, b=MEMBER, c=MEMBER, chair="You chair.").problems(Script())
     assert problems and all(said in problem.cause for problem in problems)
+
+
+def test_members_see_only_what_the_step_reads_of_an_item(team):
+    flow = "input: {cases: [{what: string, who: string}]}\nflow:\n"
+    flow += "  call: {panel: {roles: [a, b], field: action}, each: input.cases, reads: [item.what]}"
+    model = Script(a=says("wait", 1), b=says("wait", 1))
+    team(flow, a=MEMBER, b=MEMBER).run({"cases": [{"what": "it hangs", "who": "赵箭"}]}, model)
+    assert "it hangs" in model.prompts("a")[0] and "赵箭" not in model.prompts("a")[0]
+
+
+def test_a_member_may_plan(team):
+    plan = {"tasks": [{"id": "look", "to": "b", "goal": "Look.", "reads": ["input.case"]}]}
+    model = Script(a=[plan, *says("wait", 0.99)], b=lambda request: {"action": "wait", "why": "", "confidence": 0})
+    member = "---\noutput: {action: {enum: [wait, restart]}, why: string, confidence: number}\n---\nYou judge."
+    agency = team(
+        FLOW.replace(", c]", "]"), a=MEMBER.replace("---", "---\ndelegates: [b]", 1), b=member, chair="Chair."
+    )
+    assert agency.run("x", model).output == says("wait", 0.99)[0]
+
+
+def test_a_members_question_has_the_steps_deadline(team):
+    flow = FLOW.replace("case]}", "case], deadline: 1h}")
+    model = Script(a=[{"_status": "ask", "_note": "Which?"} | says("wait", 1)[0]], b=says("wait", 1), c=says("wait", 1))
+    assert team(flow, a=MEMBER, b=MEMBER, c=MEMBER, chair="Chair.").run("x", model).questions[0].deadline

@@ -5,6 +5,7 @@ from contextlib import closing
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from stand_ins import offered, says, stand_in
 
 from agency_agents import Call, Script
 from agency_agents.store.store import Store
@@ -96,6 +97,8 @@ HOSTILE = {
     "path in a goal": (plan(task("a", goal="Say {{ input.secret }}")), "cannot be read"),
     "path in a criterion": (plan(task("a", acceptance="{{input.secret}}")), "cannot be read"),
     "code in a goal": (plan(task("a", goal="{{ input | tojson }} {% for i in range(9) %}")), "plain path"),
+    "subtraction in a goal": (plan(task("a"), task("b", goal="Say {{ a.n-input.secret }}")), "cannot be read"),
+    "dependency by another name": (plan(task("a"), task("b", depends_on=["a"])), "no 'depends_on'"),
     "same id": (plan(task("a"), task("a")), "is taken"),
     "reserved id": (plan(task("input")), "cannot be named"),
     "id that is a path": (plan(task("../a")), "cannot be named"),
@@ -285,3 +288,119 @@ def test_any_plan_ends_cleanly_and_shows_nothing_that_the_planner_lacks(team):
         assert "the combination" not in "".join(model.prompts("boss") + model.prompts("worker"))
 
     ends()
+
+
+def planning(*plans):
+    """A planner that gives these plans in turn, passes all work, and delivers "ok"."""
+    left = list(plans)
+
+    def boss(request):
+        fields = request.frame.schema["properties"]
+        return left.pop(0) if "tasks" in fields else PASS if "verdict" in fields else "ok"
+
+    return boss
+
+
+def with_keys(keys):
+    return FLOW.replace("goal]}", f"goal], {keys}}}")
+
+
+POSTER = "---\ndelegates: [worker, post, boss]\n---\nYou manage."
+POST = task("p", "post", **{"with": {"text": "hi"}})
+
+
+def test_numbered_tasks_and_null_fields_need_no_second_call(team):
+    steps = plan(task(1, acceptance=None, reads=None, **{"from": "boss"}), task("2", reads=[1, "1.text"]))
+    model = Script(boss=planning(steps), worker=echo)
+    assert team(FLOW, boss=BOSS, worker=WORKER).run("x", model).usage.model_calls == 4
+    assert "did Do 1." in model.prompts("worker")[1]
+
+
+@pytest.mark.parametrize(("provider", "profile"), [("openai", {"objects": "strict"}), ("anthropic", {})])
+@pytest.mark.parametrize("delegates", ["worker", "worker, page"])
+def test_a_hosted_model_plans_and_delivers_by_reference(team, provider, profile, delegates):
+    replies = [plan(task("a", acceptance=None, reads=None)), {"text": "hello"}, {"text": {"_from": ["a.text"]}}]
+
+    def reply(body):
+        value = {"_status": "done", "_note": ""} | replies.pop(0)
+        return says(provider, calls=[("final_result", value)]) if offered(body) else says(provider, json.dumps(value))
+
+    with stand_in(reply) as server:
+        spec = {"use": f"{provider}:m", "base_url": server.url, "profile": profile, "price": {"input": 1, "output": 1}}
+        flow, boss = FLOW + f"models: {json.dumps({'default': spec})}", f"---\ndelegates: [{delegates}]\n---\nManage."
+        assert team(flow, tools=TOOLS, boss=boss, worker=WORKER).run("x").output == {"text": "hello"}
+
+
+def test_a_planners_approval_is_for_the_tasks_that_write(team):
+    model = Script(boss=planning(plan(task("a"), POST)), worker=echo)
+    result = team(with_keys("approval: person"), tools=TOOLS, boss=POSTER, worker=WORKER).run("x", model)
+    assert [q.kind for q in result.questions] == ["approval"] and len(model.prompts("worker")) == 1
+
+
+def test_a_planners_approval_does_not_lift_that_of_a_tool_that_reads(team):
+    flow = with_keys("approval: none") + "tools: {page: {approval: person}}"
+    model = Script(boss=planning(plan(task("a", "page", **{"with": {"name": "x"}}))))
+    result = team(flow, tools=TOOLS, boss="---\ndelegates: [page]\n---\nManage.").run("x", model)
+    assert [q.kind for q in result.questions] == ["approval"]
+
+
+def test_the_role_that_accepts_tasks_may_also_be_given_one(team):
+    model = Script(boss=planning(plan(task("a", acceptance="Good."))), worker=echo)
+    result = team(with_keys("plan: {accepted_by: worker}"), boss=BOSS, worker=WORKER).run("x", model)
+    assert (result.status, result.usage.model_calls) == ("succeeded", 3)
+
+
+def test_a_rejection_outlasts_a_replan_for_another_reason(team):
+    boss = planning(plan(task("a"), POST), plan(task("b"), POST | {"id": "again"}))
+    model = Script(boss=boss, worker=[GIVE_UP, "fine"])
+    agency = team(FLOW + "tools: {post: {approval: person}}", tools=TOOLS, boss=POSTER, worker=WORKER)
+    result = agency.answer(agency.run("x", model), "reject", model=model)
+    assert result.status == "succeeded" and any("'p' was not done" in caveat for caveat in result.caveats)
+
+
+def test_a_rejected_replan_keeps_finished_work(team):
+    model = Script(boss=planning(plan(task("a"), task("b", reads=["a"])), plan(task("c"))), worker=["fine", GIVE_UP])
+    agency = team(with_keys("plan: {review: person}"), boss=BOSS, worker=WORKER)
+    result = agency.answer(agency.answer(agency.run("x", model), "approve", model=model), "reject", model=model)
+    assert result.output == {"text": "ok"} and any("rejected the plan" in caveat for caveat in result.caveats)
+
+
+def test_the_reason_for_a_failure_can_be_outside_text(team):
+    model = Script(
+        boss=planning(plan(task("a"), task("b", "idle")), plan()),
+        idle=echo,
+        worker=[Call("page", {"name": "a"}), GIVE_UP],
+    )
+    roles = {"boss": "---\ndelegates: [worker, idle]\n---\nManage.", "worker": "---\ntools: [page]\n---\nLook."}
+    result = team(FLOW, tools=TOOLS, idle=WORKER, **roles).run("x", model)
+    assert result.status == "succeeded" and state_of(result).top.artifact("work").outside
+
+
+def test_a_planner_runs_for_each_item_and_can_be_reopened(team):
+    flow = """
+    input: {topics: [string]}
+    flow:
+      work: {role: boss, each: input.topics}
+      sum: {role: worker, reads: [work], review: {by: critic, may_reopen: [work]}}
+    """
+    reopen = REVISE | {"changes": [REVISE["changes"][0] | {"fix": "newts", "reopen": "work"}]}
+    model = Script(boss=planning(*[plan(task("a", reads=["item"]))] * 3), worker=lambda r: "ok", critic=[reopen, PASS])
+    result = team(flow, boss=BOSS, worker=WORKER, critic="Judge.").run({"topics": ["cats", "dogs"]}, model)
+    assert result.status == "succeeded"
+    assert all(f"<item>{topic}</item>" in "".join(model.prompts("worker")) for topic in ("cats", "dogs", "newts"))
+
+
+@pytest.mark.parametrize("keys", ["approval: person", "plan: {collect: true}"])
+def test_a_fixed_flow_keeps_renamed_results_apart_and_writes_only_where_its_planner_would(team, keys):
+    head = "input: {go: boolean}\n"
+    flow = "flow:\n  a: {value: 1, when: input.go}\n  gate: {value: '{{ a }}'}\n"
+    flow += f"  work: {{role: boss, reads: [gate], {keys}}}"
+    outer = plan(task("a"), task("sub", "boss", goal="Use {{ a.text }}", reads=["a"]), POST)
+    model = Script(boss=planning(outer, plan(task("c", reads=["a.text"]))), worker=echo)
+    agency = team(head + flow, tools=TOOLS, boss=POSTER, worker=WORKER)
+    planned = agency.run({"go": True}, model)
+    planned = agency.answer(planned, "approve", model=model) if planned.questions else planned
+    agency.write("agency.yaml", head + as_flow(state_of(planned)))
+    model = Script(boss=planning(), worker=echo)
+    skipped = agency.run({"go": False}, model)
+    assert skipped.status == "succeeded" and not skipped.effects and "did Do a." in model.prompts("worker")[1]

@@ -99,3 +99,41 @@ def test_distilled_entries_keep_their_source_and_merge(team):
         [entry] = memory.entries(store.db, "tea")
     assert (entry.text, entry.outside) == ("Tea is 3 yuan.", True)
     assert [(o.source, o.quote) for o in entry.origins] == [("https://example.com/a", "Tea costs 3 yuan.")]
+
+
+def test_a_run_that_is_overtaken_many_times_loses_no_update(team):
+    asks = "".join(
+        f"  q{n}: {{ask: Now, when: input.slow, after: [{f'q{n - 1}' if n else 'count'}]}}\n" for n in range(4)
+    )
+    agency = team("input: {slow: boolean}" + COUNTER + asks + "output: count")
+    slow = agency.run({"slow": True})
+    while slow.questions:
+        last = agency.run({"slow": False}).output
+        slow = agency.answer(slow, "answer", "yes")
+    assert (last, slow.output) == (4, 5)
+
+
+def test_a_daily_key_does_not_gather_every_earlier_source(team):
+    page = """
+    @tool(effect="read")
+    def page(day: int) -> dict:
+        return {"url": "https://example.com/a", "text": f"Welcome to the shop. Today is day {day}."}
+    """
+    flow = """
+    name: daily
+    input: {day: integer}
+    flow:
+      page: {tool: page, with: {day: "{{ input.day }}"}}
+      seen: {value: {now: "{{ page }}", first: "{{ memory.seen.first or page.text }}"}, remember: seen}
+    """
+    agency = team(flow, tools=page)
+    for day in range(1, 6):
+        agency.run({"day": day})
+    with closing(Store()) as store:
+        [latest] = memory.versions(store.db, "daily", "seen")
+    assert sorted(source["text"][-6:] for source in latest.sources) == ["day 1.", "day 5."]
+
+
+def test_nothing_is_distilled_from_a_skipped_output(team):
+    result = team("distill: keeper\nflow:\n  fact: {value: 1, when: 'false'}", keeper="Keep.").run(model=Script())
+    assert (result.status, result.usage.model_calls) == ("succeeded", 0)

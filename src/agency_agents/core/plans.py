@@ -3,6 +3,7 @@
 import dataclasses
 import re
 from collections.abc import Collection, Iterator, Mapping
+from contextlib import suppress
 from functools import lru_cache
 from typing import Any
 
@@ -10,17 +11,39 @@ from msgspec.structs import replace
 
 from agency_agents.core.contracts import NOTE, STATUS, Contract, Delivery, Violation
 from agency_agents.definition import schemas
-from agency_agents.definition.agency import Agency, Decider, Review, Role, Step
-from agency_agents.definition.expressions import FILE, templates_in
+from agency_agents.definition.agency import PERSON, Agency, Decider, Planning, Review, Role, Step
+from agency_agents.definition.check_delegation import writes
+from agency_agents.definition.expressions import FILE, ExpressionError, paths_in_template, templates_in
 from agency_agents.definition.schemas import closed
 from agency_agents.values import PATH, Schema, dumps, leaves, lookup, split_path
 
 FROM = "_from"
 _TEXT: Schema = {"type": "string"}
 _TEXTS: Schema = {"type": "array", "items": _TEXT}
-_PLAIN_PATH = re.compile(rf"\{{\{{\s*({PATH.pattern})\s*\}}\}}")
+_PLAIN_PATH = re.compile(rf"\{{\{{\s*{PATH.pattern}\s*\}}\}}")
+_KEYS = ("id", "from", "to", "goal", "acceptance", "reads")
 _CHOSEN_TASKS = 8
 """The most that a decoder that we control is offered: its grammar grows with each."""
+
+
+class _PlanContract(Contract):
+    """Models number their tasks, and write null for what a task lacks. Both have one meaning."""
+
+    def _parse(self, text: str) -> tuple[Any, list[str]]:
+        reply, repairs = super()._parse(text)
+        if isinstance(reply, dict) and isinstance(tasks := reply.get("tasks"), list):
+            reply["tasks"] = [_regular(task) if isinstance(task, dict) else task for task in tasks]
+            repairs += ["named numbered tasks, or dropped null from them"] if reply["tasks"] != tasks else []
+        return reply, repairs
+
+
+def _regular(task: dict[str, Any]) -> dict[str, Any]:
+    def named(path: Any) -> Any:
+        if isinstance(path, list):
+            return list(map(named, path))
+        return f"t{path}" if isinstance(path, int | str) and str(path)[:1].isdecimal() else path
+
+    return {key: named(part) if key in ("id", "reads") else part for key, part in task.items() if part is not None}
 
 
 @lru_cache(maxsize=64)
@@ -35,7 +58,7 @@ def plan_contract(most: int, with_tools: bool) -> Contract:
     if with_tools:
         fields["with"] = {"type": "object", "description": "A tool's arguments. {{ id.field }} passes a result."}
     task = {"type": "object", "properties": fields, "required": ["id", "to", "goal"]}
-    return Contract(closed({"tasks": {"type": "array", "items": task, "maxItems": most}}))
+    return _PlanContract(closed({"tasks": {"type": "array", "items": task, "maxItems": most}}))
 
 
 def plan_choices(agency: Agency, planner: Role, step: Step, readable: list[str], taken: Collection[str]) -> Schema:
@@ -76,7 +99,9 @@ def delegates(agency: Agency, planner: Role) -> str:
     return "\n".join(map(line, planner.delegates))
 
 
-def task_faults(tasks: list[Any], planner: Role, readable: Mapping[str, Any], taken: Collection[str]) -> Iterator[str]:
+def task_faults(
+    tasks: list[Any], agency: Agency, planner: Role, readable: Mapping[str, Any], taken: Collection[str]
+) -> Iterator[str]:
     """What a plan may not do though an author might. The static check finds the rest."""
     ids = [task["id"] for task in tasks]
     for n, task in enumerate(tasks):
@@ -84,10 +109,20 @@ def task_faults(tasks: list[Any], planner: Role, readable: Mapping[str, Any], ta
             yield f"tasks.{n}.id: '{task['id']}' is taken; use another"
         if task["to"] not in planner.delegates:
             yield f"tasks.{n}.to: '{task['to']}' is not a delegate; use one of: {', '.join(planner.delegates)}"
-        texts = list(templates_in([task["goal"], task.get("acceptance"), task.get("with")]))
+        known = _KEYS if task["to"] in agency.roles else (*_KEYS, "with")
+        for key in (key for key in task if task[key] and key not in known):  # `depends_on` would be lost
+            yield f"tasks.{n}: this task has no '{key}'; put what it needs in its goal and reads"
+        texts, paths = (
+            list(templates_in([task["goal"], task.get("acceptance"), task.get("with")])),
+            [*task.get("reads", ())],
+        )
         if any(re.search(r"\{[{%#]", _PLAIN_PATH.sub("", text)) for text in texts):
             yield f"tasks.{n}: only a plain path may stand between {{{{ and }}}}"
-        for path in (*task.get("reads", ()), *(path for text in texts for path in _PLAIN_PATH.findall(text))):
+            continue
+        for text in texts:
+            with suppress(ExpressionError):  # the static check reports it
+                paths += paths_in_template(text)  # as they will be filled in: `a.n-input.pin` holds two
+        for path in paths:
             if not _may_read(path, readable, ids):
                 yield f"tasks.{n}.reads: '{path}' cannot be read; use: {', '.join((*readable, *ids))}"
 
@@ -103,26 +138,28 @@ def _may_read(path: str, readable: Mapping[str, Any], siblings: list[str]) -> bo
 
 def as_step(task: Mapping[str, Any], agency: Agency, planner: Role, above: Step) -> Step:
     """A planned task is an ordinary step. Its failure goes back to its planner, and not to a person."""
-    criteria = task.get("acceptance") or ()
-    criteria = (criteria,) if isinstance(criteria, str) else tuple(criteria)
-    is_role, judges = task["to"] in agency.roles, above.plan.accepted_by
-    judges = (Decider(by=planner.id),) if judges is None else judges
-    judges = tuple(judge for judge in judges if judge.by != task["to"])
-    return Step(
+    to, plan, criteria = task["to"], above.plan, task.get("acceptance") or ()
+    step = Step(
         name=task["id"],
         planned=True,
-        role=task["to"] if is_role else None,
-        tool=None if is_role else task["to"],
         goal=task["goal"],
-        acceptance=criteria,
+        acceptance=(criteria,) if isinstance(criteria, str) else tuple(criteria),
         reads=tuple(dict.fromkeys(task.get("reads", ()))),
-        with_={} if is_role else task.get("with") or {},
-        review=Review(by=judges, revisions=1) if criteria and judges and is_role else None,
-        approval=above.approval,
         deadline=above.deadline,
-        plan=replace(above.plan, collect=False),
         on_failure="skip",
     )
+    if role := agency.roles.get(to):
+        # No role decides on its own work.
+        judges = (Decider(by=planner.id),) if plan.accepted_by is None else plan.accepted_by
+        judges = tuple(judge for judge in judges if judge.by != to)
+        reviewers = tuple(replace(one, by=PERSON) if one.by == to else one for one in plan.review)
+        plan = replace(plan, collect=False, review=reviewers, accepted_by=plan.accepted_by and (judges or None))
+        review = Review(by=judges, revisions=1) if criteria and judges else None
+        step = replace(step, role=to, review=review, plan=plan if role.delegates else Planning())
+    else:
+        step = replace(step, tool=to, with_=task.get("with") or {})
+    # A planner's `approval` is about writes, so a tool that reads keeps its own.
+    return replace(step, approval=above.approval) if writes(agency, step) else step
 
 
 class ByReference(Contract):
@@ -139,13 +176,13 @@ class ByReference(Contract):
 
     def choices(self, narrowed: Schema | None) -> Schema | None:
         """With just the paths whose values fit each field. `narrowed` is the whole contract with its choices."""
-        paths = [(id, result) for id, result in self._results.items()]
+        paths = list(self._results.items())
         paths += [(f"{id}.{key}", v) for id, result in paths if isinstance(result, dict) for key, v in result.items()]
         narrowed = self.whole.body if narrowed is self.body else narrowed
         fields = {}
         for name, field in self.whole.body["properties"].items():
             fits = schemas.validator(field).is_valid
-            found = [path for path, value in paths if fits(value)]
+            found = [path for path, value in paths if value is not None and fits(value)]
             most = len(found) if schemas.types_of(field) == {"array"} else 1
             listed = {"type": "array", "items": {"enum": found}, "minItems": 1, "maxItems": most}
             typed = (narrowed or {}).get("properties", {}).get(name)
@@ -169,18 +206,15 @@ class ByReference(Contract):
         return dataclasses.replace(delivery, repairs=reply.repairs)
 
     def _resolved(self, name: str, part: Any) -> Any:
-        if not (isinstance(part, dict) and part.keys() == {FROM}):
+        field = self.whole.body["properties"].get(name)
+        if field is None or not (isinstance(part, dict) and part.keys() == {FROM}):
             return part
         paths = dict.fromkeys(str(path) for _, path in leaves(part))
         values = [lookup(self._results, split_path(path)) for path in paths]
         if None in values or not values:
             raise Violation(f"{name}: each path must lead into a result ({', '.join(self._results)})")
-        if schemas.types_of(self.whole.body["properties"][name]) == {"array"}:
+        if schemas.types_of(field) == {"array"}:
             return [one for value in values for one in (value if isinstance(value, list) else [value])]
-        return (
-            "\n\n".join(values)
-            if all(isinstance(v, str) for v in values)
-            else values[0]
-            if len(values) == 1
-            else values
-        )
+        if all(isinstance(value, str) for value in values):
+            return "\n\n".join(values)
+        return values[0] if len(values) == 1 else values

@@ -15,15 +15,15 @@ def delegation_problems(agency: Agency) -> Iterator[Problem]:
         yield from _plan_problems(agency, step)
         if step.panel:
             yield from _panel_problems(agency, step.panel)
-        if step.ttl is not None and _writes(agency, step):
+        if step.ttl is not None and writes(agency, step):
             cause = f"step '{step.name}' writes, and `ttl` would have it write again"
             yield step.at.problem("ttl", "misplaced-key", cause, "put `ttl` on the step that reads the data")
     yield from _memory_problems(agency)
 
 
-def _writes(agency: Agency, step: Step) -> bool:
+def writes(agency: Agency, step: Step) -> bool:
     if inner := agency.agencies.get(step.agency or ""):
-        return any(_writes(inner, one) for one in inner.flow.values())
+        return any(writes(inner, one) for one in inner.flow.values())
     return any(agency.tools[name].writes for name in uses.tools_of(agency, step))
 
 
@@ -66,7 +66,10 @@ def _panel_problems(agency: Agency, panel: Panel) -> Iterator[Problem]:
             yield at.problem(key, "unknown-role", f"there is no role '{name}'", suggest(name, agency.roles, "roles"))
     for member in (agency.roles[name] for name in panel.roles if name in agency.roles):
         shape = schemas.inline(member.output)
-        if shape and panel.field not in shape.get("required", ()):
+        if member.id in ("answer", "skip", "abort"):
+            cause = f"a person who rules could not tell the member '{member.id}' from the choice of that name"
+            yield at.problem("roles", "bad-panel", cause, "rename the role")
+        if not member.at.unread and panel.field not in shape.get("required", ()):
             fix = suggest(panel.field, shape.get("required", ()), "fields")
             yield at.problem("field", "unknown-field", f"role '{member.id}' does not deliver '{panel.field}'", fix)
 

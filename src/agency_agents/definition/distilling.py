@@ -23,13 +23,16 @@ def with_distilling(agency: Agency, problems: list[Problem]) -> Agency:
         return agency
     agency = replace(agency, output=agency.output or list(agency.flow)[-1])
     roots = (root for use in uses.output_uses(agency) for root in use.roots())
+    steps = tuple(dict.fromkeys(root for root in roots if root in agency.flow))
     step = Step(
         at=Place(lines={"": agency.at.line("distill")}),
         name=STEP,
         role=agency.distill,
         goal=_GOAL,
         output=_entries(any(map(cites, agency.tree()))),
-        may_read=tuple(dict.fromkeys(root for root in roots if root in agency.flow)),
+        may_read=steps,
+        # Shown nothing, it could only invent. In an expression, a - would be a minus sign.
+        when=" or ".join(steps) if len(steps) == 1 or "-" not in "".join(steps) else None,
         after=tuple(agency.flow),
         on_failure="skip",
         remember=LONG_TERM,

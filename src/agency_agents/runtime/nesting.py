@@ -1,16 +1,20 @@
 """A flow within a task: a plan, a panel or another agency, on the same scheduler and journal."""
 
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any, Literal
 
 from agency_agents.core import events as ev
-from agency_agents.definition.agency import MEMORY, Step
-from agency_agents.definition.expressions import render
+from agency_agents.definition import uses
+from agency_agents.definition.agency import MEMORY, Agency, Step
+from agency_agents.definition.expressions import evaluate, render
 from agency_agents.definition.inputs import prepare_input
+from agency_agents.definition.schemas import properties_of
 from agency_agents.errors import UsageError
 from agency_agents.runtime.job import Job
 from agency_agents.runtime.run import Failure, Halted, Skipped, Waiting
 from agency_agents.runtime.scheduler import Scheduler
+from agency_agents.values import Schema
 
 
 async def run_flow(
@@ -32,10 +36,14 @@ async def run_flow(
     if not scheduler.settled:
         if run.halted:
             raise Halted
-        raise Waiting(*(run.state.questions[id] for task in scheduler.open_tasks() for id in task.questions))
-    for artifact in map(scheduler.flow.artifact, scheduler.flow.agency.flow):
+        raise Waiting(*scheduler.questions())
+    agency = scheduler.flow.agency
+    for name, step in agency.flow.items():
+        artifact = scheduler.flow.artifact(name)
         attempt.receive([run.state.sources[id] for id in artifact.sources])
         attempt.outside |= artifact.outside
+        if artifact.skipped:  # the reason may quote a tool
+            attempt.outside |= not all(agency.tools[tool].trusted for tool in uses.tools_of(agency, step))
     return scheduler
 
 
@@ -45,8 +53,7 @@ async def run_agency(job: Job) -> Any:
     given = {MEMORY: scope[MEMORY]} if MEMORY in scope else {}
     if here.key not in job.run.state.flows:
         try:
-            values = {name: value for name, value in render(job.step.with_, scope).items() if value is not None}
-            given["input"] = prepare_input(inner, values, job.agency.folder)
+            given["input"] = _input_for(job, inner)
         except UsageError as error:
             raise Failure(error.code, f"'{inner.name}' cannot start: {error.cause}") from None
     scheduler = await run_flow(here, "agency", None, given)
@@ -54,3 +61,25 @@ async def run_agency(job: Job) -> Any:
         reasons = (scheduler.flow.artifact(name).skipped for name in reversed(inner.flow))
         raise Skipped(next(filter(None, reasons), f"'{inner.name}' gave no output"))
     return output
+
+
+def _input_for(job: Job, inner: Agency) -> dict[str, Any]:
+    """Being a step lifts none of the guards that an agency puts on its input."""
+    scope, written, start = job.attempt.reading.scope, job.step.with_, job.run.state.start
+    values = {name: value for name, value in render(written, scope).items() if value is not None}
+    given = prepare_input(inner, values, job.agency.folder)
+    own = [scope["input"][name] for name in _folders(job.agency) if scope["input"].get(name)]
+    for name, field in _folders(inner).items():
+        roots = [*own, Path(inner.folder, Path(field["root"]).expanduser()).resolve()] if "root" in field else own
+        chosen = name in values and values[name] != written[name] and given.get(name)
+        if chosen and not any(map(Path(chosen).is_relative_to, roots)):
+            where = "a folder in this agency's input, nor under the field's `root`"
+            raise UsageError("bad-input", f"its '{name}' would be {chosen}, which is not within {where}")
+    if inner.shadow and not start.shadow and start.twin is None and evaluate(inner.shadow, {"input": given}):
+        cause = f"with this input it may make no real write (`shadow: {inner.shadow}`), so the run needs --shadow"
+        raise UsageError("needs-shadow", cause)
+    return given
+
+
+def _folders(agency: Agency) -> dict[str, Schema]:
+    return {name: field for name, field in properties_of(agency.input).items() if field.get("format") == "folder"}

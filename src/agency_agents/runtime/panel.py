@@ -2,8 +2,6 @@
 
 from typing import Any
 
-from msgspec.structs import replace
-
 from agency_agents.core import prompts
 from agency_agents.core.verdicts import DISPUTES
 from agency_agents.definition.agency import Panel, Step
@@ -36,13 +34,15 @@ async def convene(job: Job, panel: Panel) -> Any:
 
 
 def _member(job: Job, role: str) -> Step:
-    step = job.step
-    reads = (*step.reads, *step.may_read, *(("item",) if step.each else ()))
-    member = Step(name=f"{role}-answer", role=role, may_read=tuple(dict.fromkeys(reads)), on_failure="skip")
-    goal = f"{step.goal}\n{prompts.CONFIDENCE}".strip()
-    output = with_confidence(job.agency.roles[role].output)
-    return replace(
-        member, goal=goal, output=output, acceptance=step.acceptance, approval=step.approval, deadline=step.deadline
+    return Step(
+        name=f"{role}-answer",
+        role=role,
+        goal=f"{job.step.goal}\n{prompts.CONFIDENCE}".strip(),
+        acceptance=job.step.acceptance,
+        may_read=tuple(job.attempt.reading.shown()),
+        output=with_confidence(job.agency.roles[role].output),
+        approval=job.step.approval,
+        on_failure="skip",
     )
 
 
@@ -63,9 +63,10 @@ async def _ruled(job: Job, panel: Panel, answers: dict[str, Any], silent: list[s
         *(f"In dispute: {dispute['point']} Cause: {dispute['cause']}" for dispute in disputes),
     ]
     text, schema = "\n".join(lines), with_confidence(job.agency.roles[panel.roles[0]].output)
-    fields = schema["properties"]
-    own = {"type": "object", "properties": {k: v for k, v in fields.items() if k != "confidence"}}
-    takes = {"answer": own | {"required": [key for key in schema["required"] if key != "confidence"]}}
+    fields = {name: field for name, field in schema["properties"].items() if name != "confidence"}
+    takes = {
+        "answer": schema | {"properties": fields, "required": [k for k in schema["required"] if k != "confidence"]}
+    }
     while True:
         choices = (*answers, "answer", "skip", "abort")
         ruling = job.ask("panel", text, choices, takes=takes, needs_value=("answer",))

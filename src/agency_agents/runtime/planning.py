@@ -10,7 +10,6 @@ from msgspec.structs import replace
 from agency_agents.core import events as ev
 from agency_agents.core import plans, prompts
 from agency_agents.core.verdicts import APPROVAL
-from agency_agents.core.workbench import Flow
 from agency_agents.definition.agency import MAX_PLAN_DEPTH, Step
 from agency_agents.definition.check import check
 from agency_agents.runtime import writing
@@ -20,6 +19,7 @@ from agency_agents.runtime.deciding import Proposal, Ruling, decide
 from agency_agents.runtime.job import Job
 from agency_agents.runtime.nesting import run_flow
 from agency_agents.runtime.run import Failure, Skipped
+from agency_agents.runtime.scheduler import Scheduler
 from agency_agents.values import counted, pretty
 
 
@@ -31,7 +31,7 @@ async def delegate(job: Job, also_shown: Mapping[str, Any]) -> Any:
         if not (steps := await planner.plan(job.at(f"planning-{n}"))):
             break
         scheduler = await run_flow(job.at(f"plan-{n}"), "plan", steps, planner.given)
-        if not (failures := planner.take(scheduler.flow)):
+        if not (failures := planner.take(scheduler)):
             break
         if n > job.step.plan.replans:
             if job.step.plan.collect and planner.has_outcome:  # a list can be shorter, with its gaps recorded
@@ -42,10 +42,9 @@ async def delegate(job: Job, also_shown: Mapping[str, Any]) -> Any:
 
 
 def _may_go_deeper(job: Job) -> bool:
-    """Past the limit, one answer serves every task of the step at that depth."""
+    """Past the limit, one answer serves every task under the first planner at that depth."""
     state = job.run.state
-    lineage = state.lineage(job.task)
-    depth = 1 + sum(state.step_of(task).planned and not task.card.parent for task in lineage)
+    depth, first = next(pair for pair in enumerate(state.lineage(job.task), 1) if not state.step_of(pair[1]).planned)
     if depth <= job.step.plan.depth:
         return True
     text = (
@@ -53,7 +52,7 @@ def _may_go_deeper(job: Job) -> bool:
         "Choose `alone` to have it do the work itself."
     )
     choices = ("alone", *(("continue",) if depth <= MAX_PLAN_DEPTH else ()), "skip", "abort")
-    return job.ask("depth", text, choices, key=f"{lineage[-1].id}/depth-{depth}").choice == "continue"
+    return job.ask("depth", text, choices, key=f"{first.id}/depth-{depth}").choice == "continue"
 
 
 class _Planner(Proposal):
@@ -65,6 +64,8 @@ class _Planner(Proposal):
         )
         self._done: dict[str, tuple[Step, Any]] = {}
         self._undone: dict[str, dict[str, str]] = {}
+        self._declined: dict[str, Step] = {}
+        """Those of `_undone` that a decider turned down."""
         self.has_outcome = False
         """Some task finished, or all those that failed gave up: a valid result, unlike a breakdown."""
 
@@ -80,25 +81,35 @@ class _Planner(Proposal):
     def _readable(self) -> dict[str, Any]:
         return self._job.attempt.reading.shown() | self._results
 
+    @property
+    def _taken(self) -> set[str]:
+        return {*self.given, *self._declined}
+
     async def plan(self, job: Job) -> dict[str, Step]:
         """Mistakes go back once."""
         shown = {"delegates": plans.delegates(job.agency, self._role)}
         more = self._results | {"not_done": self._undone} if self._undone else {}
         card = writing.card(self._job, {**self._also_shown, **more}, prompts.REPLAN if more else prompts.PLAN)
-        choices = partial(plans.plan_choices, job.agency, self._role, job.step, list(self._readable), self.given)
+        choices = partial(plans.plan_choices, job.agency, self._role, job.step, list(self._readable), self._taken)
         assignment = Assignment(shown | card.shown, card.goal, self._contract, self._vet, choices=choices)
         assignment.failed_checks, assignment.chances, assignment.results = MAX_CHECK_RETRIES - 1, "twice", self._done
         self.value = await Conversation(job, assignment).deliver()
         if self._steps(self.value):
             ruling = await decide(job.at("review"), job.step.plan.review, self)
             if not ruling.agreed:
-                raise Skipped(f"{ruling.by} rejected the plan: {ruling.reason or 'no reason was given'}")
+                why = f"{ruling.by} rejected the plan: {ruling.reason or 'no reason was given'}"
+                if not self._done:
+                    raise Skipped(why)
+                job.record("gap", why)
+                return {}
         return self._steps(self.value)
 
     def _new_tasks(self, plan: Any) -> list[Any]:
-        """A finished task that is listed again is kept as it is."""
+        """A task that is listed again stays finished, or turned down."""
         done = {(id, step.by, step.goal) for id, (step, _) in self._done.items()}
-        return [task for task in plan["tasks"] if (task["id"], task["to"], task["goal"]) not in done]
+        declined = [(step.by, step.with_ or step.goal) for step in self._declined.values()]
+        tasks = (task for task in plan["tasks"] if (task["id"], task["to"], task["goal"]) not in done)
+        return [task for task in tasks if (task["to"], task.get("with") or task["goal"]) not in declined]
 
     def _steps(self, plan: Any) -> dict[str, Step]:
         job = self._job
@@ -107,25 +118,27 @@ class _Planner(Proposal):
     async def _vet(self, job: Job, plan: Any) -> tuple[Any, list[str]]:
         if not (tasks := self._new_tasks(plan)):
             return plan, [] if self._undone and self._done else ["tasks: a plan needs at least one task"]
-        if faults := list(plans.task_faults(tasks, self._role, self._readable, self.given)):
+        if faults := list(plans.task_faults(tasks, job.agency, self._role, self._readable, self._taken)):
             return plan, faults
         flow = replace(job.agency, flow=self._steps(plan), output=None, shadow=None)
         # The author's check followed outside text into every delegate, and the gate watches the rest.
         problems = (p for p in check(flow, job.program.functions, self.given) if p.code != "outside-text")
         return plan, [f"{problem.cause}; {problem.fix}" for problem in problems]
 
-    def take(self, flow: Flow) -> str:
+    def take(self, scheduler: Scheduler) -> str:
         """Keep what a plan finished. Returns what failed; what a person turned down is not tried another way."""
-        self._undone, failures = {}, []
+        flow, failures = scheduler.flow, {}
+        self._undone = {id: self._undone[id] for id in self._declined}
         for id, step in flow.agency.flow.items():
             if (artifact := flow.artifact(id)).skipped is None:
                 self._done[id] = (step, artifact.value)
                 continue
             self._undone[id] = {"to": step.by, "goal": step.goal, "why": artifact.skipped}
             if (task := artifact.tasks[-1]).code:
-                failures.append(f"'{id}' ({step.by}) failed: {task.reason.removeprefix('it failed: ')}")
-        codes = {flow.artifact(id).tasks[-1].code for id in self._undone}
-        self.has_outcome = bool(self._done) or codes <= {"", "gave-up"}
+                failures[f"'{id}' ({step.by}) failed: {task.reason.removeprefix('it failed: ')}"] = task.code
+            elif not any(flow.artifact(name).skipped for name in scheduler.program.needs[id].required):
+                self._declined[id] = step
+        self.has_outcome = bool(self._done) or set(failures.values()) <= {"gave-up"}
         return "; ".join(failures)
 
     async def deliver(self, job: Job) -> Any:

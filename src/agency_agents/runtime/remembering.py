@@ -7,12 +7,14 @@ from contextlib import asynccontextmanager, suppress
 from typing import Any
 
 from agency_agents.core import events as ev
+from agency_agents.core.sources import Source
 from agency_agents.core.state import RunState
-from agency_agents.core.workbench import Flow
-from agency_agents.definition.agency import PLANS, PLANS_RECALLED
+from agency_agents.core.workbench import Artifact, Flow
+from agency_agents.definition.agency import MEMORY, PLANS, PLANS_RECALLED
 from agency_agents.errors import StoreError
 from agency_agents.runtime.run import Run
 from agency_agents.store import leases, memory
+from agency_agents.values import all_text
 
 _POLL_SECONDS = 0.02
 
@@ -48,8 +50,8 @@ async def recalled(run: Run, take_signals: Callable[[], None]) -> AsyncIterator[
 def _recall(run: Run) -> None:
     if run.state.fork and (seen := run.state.fork.memory):  # its origin may have moved the memory itself
         if run.state.recalled is None:
-            values, sources = ev.Payload(seen["values"]), ev.Payload(seen["sources"])
-            run.journal.add(ev.Recalled(seen["versions"], values, sources, seen["outside"]))
+            kept, cited = ev.Payload(seen["values"]), ev.Payload(seen["sources"])
+            run.journal.add(ev.Recalled(seen["versions"], kept, cited, seen["outside"]))
         return
     db, scope = run.store.db, _scope(run.state)
     found = {
@@ -78,17 +80,32 @@ def save(run: Run, status: ev.Status) -> None:
         return
     if PLANS in run.top.program.memory_keys and (plans := [f for f in state.flows.values() if f.kind == "plan"]):
         told = {"run": state.id, "status": status, "tasks": [task for flow in plans for task in _outline(state, flow)]}
-        outside = any(flow.start and flow.start.outside for flow in plans) or any(
-            call.started.kind != "model"
-            for call in state.calls.values()  # a failure's reason may quote a tool
-        )
+        used_tools = any(call.started.kind != "model" for call in state.calls.values())  # a reason may quote one
+        outside = used_tools or any(flow.start and flow.start.outside for flow in plans)
         run.journal.add(ev.Remembered(_scope(state), PLANS, "", ev.Payload(told), ev.Payload([]), outside))
     for flow in _delivered(state) if status == "succeeded" else ():
         for name, step in flow.agency.flow.items():
             if step.remember and not (artifact := flow.artifact(name)).skipped and not _overtaken(run, step.remember):
-                sources = ev.Payload([dataclasses.asdict(state.sources[id]) for id in artifact.sources])
+                sources = ev.Payload([dataclasses.asdict(source) for source in _worth_keeping(state, artifact)])
                 value = ev.Payload(artifact.value)
                 run.journal.add(ev.Remembered(_scope(state), step.remember, name, value, sources, artifact.outside))
+
+
+def _worth_keeping(state: RunState, artifact: Artifact) -> list[Source]:
+    """A source from an earlier run stays only for what no newer one backs, or a daily key would grow for ever."""
+    earlier = set(state.top.artifact(MEMORY).sources if state.recalled else ())
+    sources = [state.sources[id] for id in artifact.sources]
+    if earlier.isdisjoint(artifact.sources):
+        return sources
+    text = all_text(artifact.value)
+    lines, backed, kept = set(text.split("\n")), {("", "")}, set()
+    for source in sorted(sources, key=lambda source: -source.at):
+        named = source.address if source.address in lines else ""
+        backs = {(address, part) for address in ("", named) for part in ("", *source.sentences_in(text))}
+        if source.id not in earlier or not backs <= backed:
+            kept.add(source.id)
+        backed |= backs
+    return [source for source in sources if source.id in kept]
 
 
 def _overtaken(run: Run, key: str) -> bool:

@@ -4,9 +4,7 @@ It keeps no progress of its own, so a new process can pick up from any point in 
 """
 
 import asyncio
-import time
-from collections import Counter, OrderedDict, deque
-from collections.abc import Iterable
+from collections import OrderedDict, deque
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -18,6 +16,7 @@ from agency_agents.core.workbench import FINISHED, Task
 from agency_agents.definition.agency import MEMORY, Step
 from agency_agents.definition.expressions import ExpressionError, evaluate
 from agency_agents.runtime.attempts import perform
+from agency_agents.runtime.expiry import Expiry
 from agency_agents.runtime.run import Halted, Run, Waiting
 from agency_agents.runtime.stage import Stage
 
@@ -32,10 +31,9 @@ class Scheduler:
         self.failed: Task | None = None
         self._queue: OrderedDict[str, Task] = OrderedDict()
         self._running: dict[str, asyncio.Task[None]] = {}
-        self._held: list[Task] = []
+        self._expiry = Expiry(run, stage)
+        self._held: dict[str, Task] = {}
         """Until what they read has been made again."""
-        self._remade: Counter[str] = Counter()
-        """By step: times that it was made again since a task last found it fresh."""
         self._idle = asyncio.Event()
         self._winding_down = False
 
@@ -76,8 +74,9 @@ class Scheduler:
         """Of a flow that has settled. Raises ExpressionError."""
         agency = self.flow.agency
         scope = self.flow.scope | {name: self.flow.artifact(name).value for name in self.flow.steps}
-        scope["run"] = scope["run"] | self._endings()
         wanted = agency.output or list(agency.flow)[-1]
+        if "run" in str(wanted):
+            scope["run"] = scope["run"] | self._endings()
         if isinstance(wanted, str):
             return evaluate(wanted, scope)
         return {name: evaluate(expression, scope) for name, expression in wanted.items()}
@@ -89,7 +88,12 @@ class Scheduler:
         writes = {name: found[0] for name, found in tried.items() if found}
         return {"skipped": {name: a.skipped for name, a in artifacts.items() if a.skipped}, "writes": writes}
 
-    def open_tasks(self) -> list[Task]:
+    def questions(self) -> list[ev.Question]:
+        """Those whose answer could move it. A held task has had its own."""
+        waiting = (task for task in self._open_tasks() if task.id not in self._held)
+        return [self.state.questions[id] for task in waiting for id in task.questions]
+
+    def _open_tasks(self) -> list[Task]:
         ids = (id for progress in self.flow.steps.values() if progress.open for id in progress.round.tasks)
         return [self.state.tasks[id] for id in ids]
 
@@ -109,7 +113,7 @@ class Scheduler:
                 self.add(ev.StepEnded(step.name, flow=flow.id))
                 if flow.revised:
                     pending = deque(self.program.order)
-                    self._queue.update((task.id, task) for task in self._held)
+                    self._queue.update(self._held)
                     self._held.clear()
                 else:
                     pending += self.program.readers[step.name]
@@ -120,7 +124,9 @@ class Scheduler:
         if (progress := steps.get(name)) is None or progress.open:
             return True
         read = progress.round.read.items() if self.flow.revised else ()
-        return progress.rounds < MAX_ROUNDS and any(len(steps[n].versions) != v for n, v in read)
+        # Each change of memory allows a round more, or a stale value would be saved over another run's.
+        most = MAX_ROUNDS + (len(steps[MEMORY].versions) - 1 if MEMORY in steps else 0)
+        return progress.rounds < most and any(len(steps[n].versions) != v for n, v in read)
 
     def _is_due(self, step: Step) -> bool:
         needs, steps = self.program.needs, self.flow.steps
@@ -172,58 +178,17 @@ class Scheduler:
 
         return used(task.read) == used(read)
 
-    # Artifacts that expire
-
-    def _expired(self, step: Step) -> list[str]:
-        made = ((name, self.flow.artifact(name), ttl) for name, ttl in self.program.perishables[step.name].items())
-        return [name for name, artifact, ttl in made if not artifact.skipped and time.time() - artifact.at > ttl]
-
     def _remake_expired(self, step: Step, pending: deque[str]) -> bool:
         """Whether the step must wait for something that it reads to be made again."""
-        names = [name for name in self._expired(step) if self._remade[name] < MAX_ROUNDS]
-        for name in (name for name in names if not self.flow.steps[name].open):
-            self._remade[name] += 1
+        for name in self._expiry.to_remake(step.name):
             self._start_step(self.flow.agency.flow[name], afresh=True)
             pending.append(name)
-        return bool(names)
-
-    def _is_fresh(self, task: Task) -> bool:
-        """Otherwise it is held, or has given way. One that has written goes on, to see its write through."""
-        step = self.state.step_of(task)
-        if task.wrote or not (perishables := self.program.perishables[step.name]):
-            return True
-        remaking: deque[str] = deque()
-        if self._remake_expired(step, remaking) or any(self.flow.steps[name].open for name in perishables):
-            self._held.append(task)
-            self._consider(list(remaking))
-            return False
-        newest, expired = task.read | {name: self._latest(step)[name] for name in perishables}, self._expired(step)
-        if not expired and (newest == task.read or self._is_valid(task, newest)):
-            self._remade.subtract({name: self._remade[name] for name in perishables})
-            return True
-        self._give_way(task, expired or list(perishables), bool(expired) or self._rounds(step) >= MAX_ROUNDS)
-        return False
-
-    def _rounds(self, step: Step) -> int:
-        return self.flow.steps[step.name].rounds
-
-    def _give_way(self, task: Task, names: Iterable[str], for_good: bool) -> None:
-        cause = f"what it read of '{', '.join(names)}' had expired"
-        moves: dict[str, tuple[ev.TaskState, ...]] = {"blocked": ("ready", "running"), "created": ("running",)}
-        for state in moves.get(task.state, ("running",)):
-            self.add(ev.TaskMoved(task.id, state))
-        self.run.withdraw(task.id, cause)
-        if for_good:
-            self.add(ev.TaskMoved(task.id, "failed", f"{cause} {MAX_ROUNDS} times over; raise its `ttl`", "expired"))
-        else:
-            self.add(ev.TaskMoved(task.id, "skipped", f"{cause}, and has changed", "expired"))
-        self._take_up(task)
-        self._consider([task.card.step])
+        return self._expiry.holds(step.name)
 
     # Tasks
 
     def _take_up_all(self) -> None:
-        for task in self.open_tasks():
+        for task in self._open_tasks():
             self._take_up(task)
 
     def _take_up(self, task: Task) -> None:
@@ -235,6 +200,23 @@ class Scheduler:
             return
         elif task.state != "blocked" or any(id in self.state.answers for id in task.questions):
             self._queue[task.id] = task
+
+    def _is_fresh(self, task: Task) -> bool:
+        """Otherwise it is held, or has given way. One that has written goes on, to see its write through."""
+        step = self.state.step_of(task)
+        if task.wrote or not (perishables := self.program.perishables[step.name]):
+            return True
+        remaking: deque[str] = deque()
+        if self._remake_expired(step, remaking):
+            self._held[task.id] = task
+            self._consider(list(remaking))
+            return False
+        newest = task.read | {name: len(self.flow.steps[name].versions) for name in perishables}
+        if self._expiry.admits(task, unchanged=newest == task.read or self._is_valid(task, newest)):
+            return True
+        self._take_up(task)
+        self._consider([step.name])
+        return False
 
     def _start_queued(self) -> None:
         while self._queue and len(self._running) < MAX_PARALLEL_TASKS and not (self.run.halted or self.failed):

@@ -5,11 +5,14 @@ import re
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
 from agency_agents.core.state import RunState
 from agency_agents.core.workbench import Task
-from agency_agents.definition.agency import LONG_TERM, Defined, Step
+from agency_agents.definition.agency import LONG_TERM, Defined, Planning, Step
 from agency_agents.definition.build import keys_of
+from agency_agents.definition.check_delegation import writes
+from agency_agents.definition.uses import root_of
 from agency_agents.errors import UsageError
 from agency_agents.values import PATH
 
@@ -17,15 +20,17 @@ Steps = dict[str, dict[str, Any]]
 
 
 def as_flow(state: RunState) -> str:
-    """The `flow:` of an agency.yaml. Tasks that failed are left out, and an `each` step keeps its planner."""
+    """The `flow:` of an agency.yaml. Failed tasks are left out. A step that runs more than once keeps its planner."""
     from ruamel.yaml import YAML
 
     steps: Steps = {}
     taken = set(state.agency.flow)
     for name, step in state.agency.flow.items():
-        if step.remember != LONG_TERM:
-            tasks = state.top.artifact(name).tasks if name in state.steps and state.steps[name].versions else ()
-            steps |= _expanded(state, name, _written(step), () if step.each else tasks, taken)
+        if step.remember == LONG_TERM:
+            continue
+        once = name in state.steps and state.steps[name].versions and not (step.each or step.repeat or step.ttl)
+        keys = _written(step)
+        steps |= _expanded(state, name, keys, state.top.artifact(name).tasks[0], {}, taken) if once else {name: keys}
     if steps.keys() <= state.agency.flow.keys():
         raise UsageError("no-plan", f"run {state.id} has no finished plan to write out", "use its agency.yaml as it is")
     for review in (step["review"] for step in steps.values() if "may_reopen" in step.get("review", ())):
@@ -36,24 +41,39 @@ def as_flow(state: RunState) -> str:
     return text.getvalue()
 
 
-def _expanded(state: RunState, name: str, keys: dict[str, Any], tasks: tuple[Task, ...], taken: set[str]) -> Steps:
-    """A step, after the steps that it planned."""
+def _expanded(
+    state: RunState, name: str, keys: dict[str, Any], task: Task, outer: dict[str, str], taken: set[str]
+) -> Steps:
+    """A step, after the steps that it planned. `outer` has the new names of the tasks around it."""
     steps: Steps = {}
-    results: dict[str, Step] = {}
-    for task in tasks:
-        names: dict[str, str] = {}
-        for step, done in _planned(state, task):
-            new = names[step.name] = _free(step.name, taken)
-            results[new] = step
-            own = _renamed(_written(step), names) | {key: keys[key] for key in ("when", "after") if key in keys}
-            steps |= _expanded(state, new, own, (done,), taken)
+    results, names, agency = [], dict(outer), state.agency
+    for step, done in _planned(state, task):
+        new = names[step.name] = _free(step.name, taken)
+        own = _gated(_renamed(_written(step), names), keys, taken, writes(agency, step))
+        if step.role and agency.roles[step.role].delegates:  # as it stays, if it worked alone
+            own["plan"] = {"depth": 0}
+        steps |= _expanded(state, new, own, done, names, taken)
+        results.append((new, {"to": step.by, "goal": _renamed({"goal": step.goal}, names)["goal"]}))
+    planner = state.step_of(task)
+    if (results or planner.planned) and not writes(agency, replace(planner, plan=Planning(depth=0))):
+        keys.pop("approval", None)  # its tasks have it
     if not results:
         return {name: keys}
-    if not keys.pop("plan", {}).get("collect"):
-        return steps | {name: keys | {"reads": [*keys.get("reads", ()), *results], "plan": {"depth": 0}}}
-    kept = {key: value for key, value in keys.items() if key in ("when", "after", "ttl", "remember")}
-    value = [{"to": step.by, "goal": step.goal, "output": f"{{{{ {id} }}}}"} for id, step in results.items()]
-    return steps | {name: {"value": value} | kept}
+    if not planner.plan.collect:
+        return steps | {name: keys | {"reads": [*keys.get("reads", ()), *dict(results)], "plan": {"depth": 0}}}
+    kept = {key: value for key, value in keys.items() if key in ("when", "after", "remember")}
+    return steps | {name: {"value": [card | {"output": f"{{{{ {id} }}}}"} for id, card in results]} | kept}
+
+
+def _gated(own: dict[str, Any], planner: dict[str, Any], steps: set[str], does_write: bool) -> dict[str, Any]:
+    """A task waits for all that its planner did. One that writes is also skipped where its planner would be."""
+    required = [path for path in planner.get("reads", ()) if does_write and root_of(path) in steps]
+    reads = list(dict.fromkeys((*own.get("reads", ()), *required)))
+    before = (root_of(path) for key in ("reads", "may_read", "after") for path in planner.get(key, ()))
+    after = [root for root in dict.fromkeys(before) if root in steps and root not in map(root_of, reads)]
+    return own | {
+        key: value for key, value in (("reads", reads), ("after", after), ("when", planner.get("when"))) if value
+    }
 
 
 def _planned(state: RunState, planner: Task) -> list[tuple[Step, Task]]:

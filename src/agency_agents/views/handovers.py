@@ -54,7 +54,11 @@ def _returned(state: RunState, flow: Flow) -> Iterator[Handover]:
     ended = [flow.artifact(name) for name, progress in flow.steps.items() if progress.versions]
     if flow.start and len(ended) == len(flow.agency.flow):
         at = max(artifact.at for artifact in ended)
-        for name in (name for name in flow.agency.flow if not flow.artifact(name).skipped):
+        names = list(flow.agency.flow)
+        if flow.kind == "agency":  # only its output leaves it
+            roots = {root for use in uses.output_uses(flow.agency) for root in use.roots()}
+            names = [name for name in names if name in roots] if flow.agency.output else names[-1:]
+        for name in (name for name in names if not flow.artifact(name).skipped):
             yield _of_step(flow, name, flow.artifact(name), state.tasks[flow.start.task], (name,), at)
 
 
