@@ -66,13 +66,13 @@ def runs(db: Database, limit: int = 50, after: str | None = None, **filter: Unpa
         tests, values = f"{tests} AND started <= ? AND (started < ? OR id < ?)", [*values, started, started, after]
     is_lost = f"queued = 0 AND COALESCE(owner, '') IN ({', '.join('?' * len(lost))})"
     # Each part can be read in order from an index, which one query with OR could not.
-    parts: list[tuple[str, list[str]]] = {
+    parts: dict[str | None, list[tuple[str, list[str]]]] = {
         None: [("status <> 'pruned'", [])],
         "running": [(f"status = 'running' AND NOT ({is_lost})", lost)],
         "stopped": [("status = 'stopped'", []), (f"status = 'running' AND {is_lost}", lost)],
-    }.get(status, [("status = ?", [str(status)])])
+    }
     rows = []
-    for test, more in parts:
+    for test, more in parts.get(status, [("status = ?", [str(status)])]):
         sql = f"""SELECT status = 'running' AND {is_lost}, id, agency, status, code, started, changed, seconds,
             budget_usd, name, twin, shadow, {", ".join(USAGE)}
             FROM runs WHERE {tests} AND {test} ORDER BY started DESC, id DESC LIMIT ?"""

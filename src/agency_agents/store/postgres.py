@@ -62,7 +62,7 @@ class PostgreSQL(Database):
     absence_seconds = 3
 
     def __init__(self, url: str) -> None:
-        self._settings = _DEFAULTS | _parsed(url) | {"client_encoding": "utf8"}
+        self._settings: dict[str, Any] = _DEFAULTS | _parsed(url) | {"client_encoding": "utf8"}
         host, port, name = (self._settings.get(key, "") for key in ("host", "port", "dbname"))
         self.place = f"postgresql://{host}{f':{port}' if port else ''}/{name}"
         cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
