@@ -1,11 +1,12 @@
 import re
+import time
 
 import pytest
 from aiohttp import web
 from chat_support import DESK, PUBLIC, desk_models, many, told
 from monitor_site import free_port, mail_server, mail_url
 from server_support import served, until
-from support import serving
+from support import cli, serving
 
 from agency_agents import AgencyError, Script
 from agency_agents.server import audience
@@ -60,6 +61,31 @@ def test_what_happens_while_no_server_runs_comes_in_one_message(team, mail):
     assert (message.subject, len(mail.inbox)) == ("[team] News of 41 runs", 4)
     assert message.text.startswith("A run is waiting for your answer.\nFormal?")
     assert (len(re.findall("/runs/r-", message.text)), "36 succeeded" in message.text) == (5, True)
+
+
+def test_a_run_whose_outcome_is_bad_is_told_as_a_failure(team, mail, monkeypatch):
+    monkeypatch.setenv("AGENCY_NOTIFY_ON", "failures")
+    report = "The pods did not come up. " * 12 + "It was undone."
+    agency = team(
+        f"input: {{end: string}}\nflow: {{done: {{value: {{outcome: '{{{{ input.end }}}}', report: {report}}}}}}}"
+    )
+    with told():
+        agency.run("succeeded")
+        for end in ("failed", "escalated"):
+            assert report in arrived(mail, agency.run(end))[0].text
+    assert [one.subject for one in mail.inbox] == ["[team] The run has failed.", "[team] A person must take over."]
+    assert "(outcome: escalated)" in cli("runs").stdout
+
+
+def test_a_shutdown_during_a_send_repeats_nothing(team, mail):
+    begun, agency = [], team(PLAIN)
+    mail.before = lambda message: begun.append(message) or time.sleep(0.3)
+    with told():
+        first = agency.run()
+        until(lambda: begun)
+    with told():
+        arrived(mail, agency.run())
+    assert len(arrived(mail, first)) == 1
 
 
 def test_the_mark_forgets_ended_runs_and_none_is_told_again(team, mail, monkeypatch):

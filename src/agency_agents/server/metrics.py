@@ -10,7 +10,7 @@ from agency_agents.server.service import Service
 
 _FAMILIES = {
     "runs_started_total": ("counter", "Runs started."),
-    "runs_ended_total": ("counter", "Times that a run succeeded, failed, stopped or began to wait."),
+    "runs_ended_total": ("counter", "Times that a run succeeded, failed, escalated, stopped or began to wait."),
     "calls_total": ("counter", "Model and tool calls that ended."),
     "call_seconds_total": ("counter", "Time in those calls."),
     "tokens_total": ("counter", "Tokens of prompts and replies."),
@@ -43,7 +43,7 @@ def attach(service: Service) -> None:
             elif isinstance(event, ev.RunStarted):
                 counts["runs_started_total", *of] += 1
             elif isinstance(event, ev.RunMoved) and event.status != "running":
-                counts["runs_ended_total", *of, "status", event.status] += 1
+                counts["runs_ended_total", *of, "status", ev.outcome_of(event.status, event.code)] += 1
 
     async def count_response(request: web.Request, response: web.StreamResponse) -> None:
         counts["http_responses_total", "code", str(response.status)] += 1

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from agency_agents.core.events import outcome_of
 from agency_agents.store.database import Database
 
 
@@ -17,6 +18,10 @@ class Change(NamedTuple):
     @property
     def ended(self) -> bool:
         return self.status not in ("running", "waiting") and self.code != "interrupted"
+
+    @property
+    def outcome(self) -> str:
+        return outcome_of(self.status, self.code)
 
 
 def since(db: Database, agency: str, twin: bool, time: float) -> list[Change]:

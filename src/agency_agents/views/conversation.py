@@ -52,6 +52,7 @@ _WORDS = {
     "note": ("A note on {}.", "关于 {} 的补充说明。"),
     "succeeded": ("The run has succeeded.", "运行成功。"),
     "failed": ("The run has failed.", "运行失败。"),
+    "escalated": ("A person must take over.", "需要有人接手。"),
     "stopped": ("The run has been stopped.", "运行已停止。"),
     "more": ("and {} more", "另有 {} 项"),
     "waiting": ("A run is waiting for your answer.", "有一次运行在等你回答。"),
@@ -60,6 +61,7 @@ _WORDS = {
     "waiting runs": ("{} waiting for an answer", "{} 次等待回答"),
     "succeeded runs": ("{} succeeded", "{} 次成功"),
     "failed runs": ("{} failed", "{} 次失败"),
+    "escalated runs": ("{} for a person to take over", "{} 次需要有人接手"),
     "stopped runs": ("{} stopped", "{} 次已停止"),
     "open": ("Open {}", "打开 {}"),
     "chose": ("{} chose {}.", "{} 选择了 {}。"),
@@ -147,8 +149,10 @@ class _Teller:
     @lines.register
     def _moved(self, event: ev.RunMoved) -> Iterator[Line]:
         if event.status not in ("running", "waiting") and event.code != "interrupted":
-            detail = self._gist(event.output.value) if event.output else shorten(event.reason, 3 * _GIST)
-            yield Line(event.at, "end", self._state.agency.name, (), self._say(event.status), detail)
+            outcome = ev.outcome_of(event.status, event.code)
+            most = _GIST if outcome == "succeeded" else 10 * _GIST  # whoever takes over needs the whole reason
+            detail = self._gist(event.output.value, most) if event.output else shorten(event.reason, 3 * _GIST)
+            yield Line(event.at, "end", self._state.agency.name, (), self._say(outcome), detail)
 
     @lines.register
     def _flow_started(self, event: ev.FlowStarted) -> Iterator[Line]:
