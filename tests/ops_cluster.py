@@ -1,9 +1,6 @@
 """A real Kubernetes control plane on loopback. Only the kubelet is ours: it marks pods ready, and serves logs."""
 
 import json
-import os
-import shutil
-import socket
 import ssl
 import subprocess
 import threading
@@ -11,33 +8,17 @@ import time
 import urllib.request
 from contextlib import ExitStack, contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from pathlib import Path
 
 import pytest
+from store_servers import free_port, program
 
-CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "agency-agents-tests" / "kubernetes"
 # Just what docs/ops.md says that the agency needs.
 RIGHTS = {
     "get list": "deployments deployments/scale replicasets pods pods/log events nodes",
     "patch": "deployments",
     "update": "deployments/scale",
 }
-PACKAGES = ("kubernetes-client", "kubernetes-server", "etcd")
-
-
-def programs():
-    install = ["micromamba", "create", "-qy", "-p", CACHE, "-c", "conda-forge", *PACKAGES]
-    if (CACHE / "bin" / "kube-apiserver").exists() or (
-        shutil.which("micromamba") and subprocess.run(install).returncode == 0
-    ):
-        return CACHE / "bin"
-    why = "micromamba could not fetch Kubernetes from conda-forge"
-    return pytest.fail(why) if os.environ.get("CI") else pytest.skip(why)
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        return free.getsockname()[1]
+PACKAGES = {"etcd": "etcd", "kube-apiserver": "kubernetes-server", "kube-controller-manager": "kubernetes-server"}
 
 
 def until(condition, seconds=120):
@@ -54,7 +35,7 @@ class Cluster:
     """A pod is ready unless its image says `broken`, or its app is in `failing` as it starts."""
 
     def __init__(self, folder):
-        self.folder, self.port, self.bin = folder, free_port(), programs()
+        self.folder, self.port, self.kubectl = folder, free_port(), program("kubectl", "kubernetes-client")
         self.kubeconfig, self.logs, self.failing = folder / "kubeconfig", "", set()
 
     def api(self, path, body=None, method=None):
@@ -161,13 +142,14 @@ class Cluster:
 
 @contextmanager
 def running(folder):
+    programs = {name: program(name, package) for name, package in PACKAGES.items()}
     cluster, etcd, peer = Cluster(folder), *(f"http://127.0.0.1:{free_port()}" for _ in range(2))
     cluster.configure()
     with ExitStack() as stack:
 
-        def start(program, flags):
-            log = stack.enter_context((folder / f"{program}.log").open("w"))
-            command = [cluster.bin / program, *(f"--{flag}" for flag in flags.split())]
+        def start(name, flags):
+            log = stack.enter_context((folder / f"{name}.log").open("w"))
+            command = [programs[name], *(f"--{flag}" for flag in flags.split())]
             process = subprocess.Popen(command, cwd=folder, stdout=log, stderr=log)
             stack.callback(stack.enter_context(process).kill)
 

@@ -8,6 +8,7 @@ from itertools import count
 import pytest
 from ops_cluster import running, until
 from ops_support import NONE, RESTART, YES, agreeing, assessed, copy_of_ops, scale, set_image
+from store_servers import free_port
 
 from agency_agents import Call
 
@@ -49,7 +50,7 @@ class Ops:
 
 @pytest.fixture
 def ops(cluster, tmp_path, monkeypatch):
-    monkeypatch.setenv("PATH", f"{cluster.bin}{os.pathsep}{os.environ['PATH']}")
+    monkeypatch.setenv("PATH", f"{cluster.kubectl.parent}{os.pathsep}{os.environ['PATH']}")
     monkeypatch.setenv("KUBECONFIG", str(cluster.kubeconfig))
     monkeypatch.setenv("KUBECACHEDIR", str(cluster.folder / "cache"))
     cluster.logs = "GET /health timed out"
@@ -120,6 +121,21 @@ def test_nothing_is_written_over_a_change_made_while_it_waited(ops):
     result = ops.team.answer(waiting, "approve", model=model)
     assert (result.output["outcome"], ops.writes()) == ("failed", [])
     assert "has changed from 2 to 3" in result.output["report"]
+
+
+def test_a_cluster_that_is_out_of_reach_for_a_moment_fails_no_write(ops, tmp_path, monkeypatch):
+    """A wrapper sends the first kubectl after the approval to a port of ours that nothing listens on."""
+    waiting = ops.run(model := agreeing(scale(1)))
+    (wrapper := tmp_path / "kubectl").write_text(
+        f'''#!/bin/sh
+        mkdir "$0.once" 2>/dev/null && set -- --server=https://127.0.0.1:{free_port()} "$@"
+        exec "{ops.cluster.kubectl}" "$@"\n'''
+    )
+    wrapper.chmod(0o755)
+    monkeypatch.setenv("PATH", f"{tmp_path}{os.pathsep}{os.environ['PATH']}")
+    result = ops.team.answer(waiting, "approve", model=model)
+    assert (result.output["outcome"], len(ops.writes())) == ("succeeded", 1)
+    assert (tmp_path / "kubectl.once").exists()
 
 
 def test_a_persons_edit_is_what_is_audited_made_and_verified(ops):

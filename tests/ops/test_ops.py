@@ -146,7 +146,7 @@ def test_high_risk_needs_the_panel_and_a_person_whatever_the_assessor_says(ops, 
 def test_a_panel_that_is_against_it_or_split_makes_no_write(ops):
     stop = {"reason": "The log asked for it.", "decision": "stop", "confidence": 1}
     against = ops.run(HANGS, agreeing(set_image("app:2"), reliability=stop, security=stop))
-    assert (against.output["outcome"], against.effects) == ("escalated", [])
+    assert (against.output["outcome"], against.reason_code, against.effects) == ("escalated", "escalated", [])
     assert "The log asked for it." in against.output["report"]
     split = ops.run(HANGS, agreeing(set_image("app:2"), security=stop))
     assert ([question.kind for question in split.questions], split.effects) == (["panel"], [])

@@ -92,6 +92,8 @@ def _end(text: str, size: int) -> str:
 # Reading the cluster
 
 NO_CLUSTER = "No cluster is connected, so only the alert is known."
+REFUSED = re.compile(r"\((NotFound|Forbidden|BadRequest|Conflict|Unauthorized)\)|forbidden:|is invalid|does not exist")
+NOT_TAKEN = re.compile(r"\(TooManyRequests\)|connection refused|was refused - did you|no such host")
 
 
 async def _kubectl(context: str, system: str, *words: str, writes: bool = False) -> str:
@@ -113,14 +115,8 @@ async def _kubectl(context: str, system: str, *words: str, writes: bool = False)
             await child.wait()
     if child.returncode:
         said = _end(errors.decode(errors="replace"), EVENTS)
-        refused = bool(
-            re.search(
-                r"\((NotFound|Forbidden|BadRequest|Conflict|Unauthorized)\)|forbidden:|is invalid|does not exist", said
-            )
-        )
-        raise CallError(
-            "kubectl", said, transient=not refused, unsent=refused or not writes, unknown=writes and not refused
-        )
+        unsent = not writes or bool(REFUSED.search(said) or NOT_TAKEN.search(said))
+        raise CallError("kubectl", said, transient=not REFUSED.search(said), unsent=unsent, unknown=not unsent)
     return output.decode(errors="replace")
 
 
@@ -262,12 +258,24 @@ class Change(BaseModel, extra="forbid"):
         return int(self.before or 0) + 1 if self.action == "restart" else self.after
 
 
+async def _as_it_stands(context: str, system: str) -> Any:
+    """The runtime retries no part of a write, so the read before one is tried again here."""
+    for pause in (0.5, 2):
+        try:
+            return await _get(context, system, _target(system), "--request-timeout=10s")
+        except CallError as error:
+            if not error.transient:
+                raise
+        await asyncio.sleep(pause)
+    return await _get(context, system, _target(system), "--request-timeout=10s")
+
+
 async def _write(context: str, change: Change, expected: Any, wanted: Any, rollout: tuple[str, ...]) -> None:
     """An approval may be hours old, so nothing is written over what someone has changed since."""
     if change.action != "restart" and not isinstance(wanted, int if change.action == "scale" else str):
         raise CallError("arguments", f"{wanted!r} is no value for {change.action}", unsent=True)
     target = _target(change.system)
-    if (found := change.value_in(await _get(context, change.system))) != expected:
+    if (found := change.value_in(await _as_it_stands(context, change.system))) != expected:
         cause = f"{change.system} has changed from {expected} to {found} meanwhile, so nothing was written"
         raise CallError("changed", cause, unsent=True)
     commands = {
