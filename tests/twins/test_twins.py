@@ -237,3 +237,22 @@ def test_a_bare_verdict_of_revise_gets_changes_and_a_revision(team):
     agency.write("twins.yaml", "roles: {critic: {sequence: [{reply: {verdict: revise}}, {reply: {verdict: pass}}]}}")
     result = agency.run("anything", twin=True)
     assert (result.status, result.usage.model_calls) == ("succeeded", 4)
+
+
+def test_a_recursive_schema_gets_a_value_that_ends(team):
+    tools = """
+from typing import Any
+from pydantic import BaseModel
+
+class Node(BaseModel, extra="forbid"):
+    label: Any
+    children: list["Node"]
+    next: "Node | None"
+
+@tool(effect="read")
+def tree() -> Node:
+    "Outside."
+"""
+    flow = "flow: {found: {tool: tree}, outline: {role: writer, reads: [found]}}"
+    result = team(flow, tools=tools, writer="---\noutput_schema: Node\n---\nOutline.").run(twin=True)
+    assert (result.status, result.output["children"], result.output["next"]) == ("succeeded", [], None)

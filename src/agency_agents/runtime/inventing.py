@@ -23,9 +23,10 @@ from agency_agents.definition.schemas import properties_of
 from agency_agents.models.script import Call
 from agency_agents.runtime.program import Program
 from agency_agents.tools.base import Kind
-from agency_agents.values import Schema, all_text, leaves
+from agency_agents.values import Schema, all_text, dumps, leaves
 
 _TRIES = 30
+_FORMS = ("anyOf", "oneOf", "allOf")
 _WORD = re.compile(r"[\u3400-\u9fff]{2}|[^\W\d_\u3400-\u9fff]{4,}")
 _MARKUP = re.compile(r'</?[\w.]+>|"\w+":|twin-\w+')
 
@@ -100,6 +101,8 @@ class Author:
         forms = (self._frame.schema or {}).get("anyOf", [{"type": "object"}])
         forms = [form for form in forms if STATUS not in form.get("properties", ())] or forms
         schema = {"anyOf": [form for form in forms if _admits(form, given or {})] or forms}
+        if _has_refs(self._program.outputs[self._task.card.step]):
+            schema = _finite(schema)
         wanted, scope = self._checks()
         keep = [text for check in wanted for text in _kept(check, scope, self._random)]
         for _ in range(_TRIES):
@@ -128,6 +131,24 @@ class Author:
         return wanted, reading.scope
 
 
+@lru_cache(maxsize=256)
+def _has_refs(contract: Contract) -> bool:
+    return '"$ref"' in dumps(contract.schema)
+
+
+def _finite(schema: Any) -> Any:
+    """A schema's recursion has become `{}`, which nothing invented would fit. So values end before it."""
+    if not isinstance(schema, dict):
+        return schema
+    changed: Schema = {key: [_finite(form) for form in schema[key] if form] for key in _FORMS if key in schema}
+    if "items" in schema:
+        changed |= {"items": _finite(schema["items"])} if schema["items"] else {"maxItems": schema.get("minItems", 0)}
+    if "properties" in schema:
+        fields, required = schema["properties"].items(), schema.get("required", ())
+        changed["properties"] = {name: _finite(part) for name, part in fields if part or name in required}
+    return schema | changed
+
+
 def _admits(form: Schema, given: dict[str, Any]) -> bool:
     """So that the rest of a verdict of `revise` is invented to suit it."""
     fields = properties_of(form)
@@ -143,7 +164,9 @@ def _kept(check: Check, scope: dict[str, Any], random: Random) -> list[str]:
 
 def result(returns: Contract, arguments: Any, given: Any, decides: bool, random: Random) -> Any:
     """A tool's result with whatever is `given`. One that `decides` approves, if its schema can."""
-    value = sample(returns.shape, random, words_in(all_text(arguments)))
+    value = sample(
+        _finite(returns.shape) if _has_refs(returns) else returns.shape, random, words_in(all_text(arguments))
+    )
     if given is not None:
         return value | given if isinstance(value, dict) and isinstance(given, dict) else given
     fields = value if isinstance(value, dict) else {}
