@@ -97,7 +97,3 @@ def receiving(monkeypatch):
     with serving(traces) as url, monkeypatch.context() as patch:
         patch.setenv("OTEL_EXPORTER_OTLP_ENDPOINT", url)
         yield requests
-
-
-def stored_bytes(folder):
-    return b"".join(path.read_bytes() for path in folder.rglob("*") if path.is_file())

@@ -2,17 +2,21 @@
 
 import asyncio
 import json
+import os
+import re
+import sqlite3
 import subprocess
 import sys
 import threading
-from contextlib import contextmanager
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from textwrap import dedent
 
 import pytest
 from aiohttp import web
 
-from agency_agents import DefinitionError, Runner
+from agency_agents import AgencyError, DefinitionError, Runner
+from agency_agents.store import codec
 
 CORPORA = Path(__file__).resolve().parents[2] / "shared" / "corpora"
 needs_corpora = pytest.mark.skipif(not CORPORA.is_dir(), reason="the corpora are not beside this checkout")
@@ -21,6 +25,27 @@ AGENCY = [sys.executable, "-m", "agency_agents"]
 
 def records(name):
     return [json.loads(line) for line in (CORPORA / name).read_text("utf-8").splitlines()]
+
+
+def stored_bytes():
+    """All that the store's files hold, with its rows unpacked, and any deleted ones that are left."""
+    folder = Path(os.environ["AGENCY_STORE"])
+    found = [raw := b"".join(path.read_bytes() for path in folder.rglob("*") if path.is_file())]
+    for header in re.finditer(re.escape(codec.pack(b"")[:6]), raw):
+        with suppress(AgencyError):
+            found.append(codec.unpack(raw[header.start() : header.start() + 4096]))
+    for file in folder.glob("agency.db"):
+        with closing(sqlite3.connect(file)) as db:
+            rows = db.execute("SELECT events FROM entries UNION ALL SELECT value FROM payloads")
+            found += [codec.unpack(data) for (data,) in rows]
+    return b"".join(found)
+
+
+def tamper(old, new):
+    """Edits every journal behind the store's back."""
+    with closing(sqlite3.connect(Path(os.environ["AGENCY_STORE"], "agency.db"))) as db, db:
+        db.create_function("edited", 1, lambda data: codec.pack(codec.unpack(data).replace(old, new)))
+        db.execute("UPDATE entries SET events = edited(events)")
 
 
 class Team:

@@ -40,12 +40,6 @@ def reason(result):
     return result.reason
 
 
-def stored_bytes():
-    """Everything in the store, for looking for what must not be there."""
-    files = Path(os.environ["AGENCY_STORE"]).rglob("*")
-    return b"".join(path.read_bytes() for path in files if path.is_file())
-
-
 def has_ended(pid, seconds=10):
     deadline = time.monotonic() + seconds
     while time.monotonic() < deadline:

@@ -4,7 +4,6 @@ import io
 import json
 import random
 import shutil
-import sqlite3
 import subprocess
 from contextlib import closing
 from html.parser import HTMLParser
@@ -15,7 +14,7 @@ import pytest
 from cryptography.hazmat.primitives import serialization as forms
 from cryptography.hazmat.primitives.asymmetric import ec, ed25519, rsa
 from explained import newsroom, published, script
-from support import cli
+from support import cli, tamper
 
 from agency_agents import Script
 from agency_agents.store.store import Store
@@ -187,8 +186,7 @@ def test_openssl_can_check_the_signature(team):
 @pytest.mark.sqlite
 def test_a_store_that_was_tampered_with_is_not_exported(team, tmp_path):
     run = published(newsroom(team)).run
-    with closing(sqlite3.connect(tmp_path / "store" / "agency.db")) as db, db:
-        db.execute("UPDATE entries SET events = CAST(REPLACE(CAST(events AS TEXT), 'dana', 'lena') AS BLOB)")
+    tamper(b"dana", b"lena")
     done = cli("audit", "export", run, "--out", "run.zip")
     assert (done.returncode, "was changed" in done.stderr, Path("run.zip").exists()) == (1, True, False)
 

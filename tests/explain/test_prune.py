@@ -4,8 +4,8 @@ import time
 from contextlib import closing
 
 import pytest
-from explained import newsroom, published, script, stored_bytes
-from support import cli
+from explained import newsroom, published, script
+from support import cli, stored_bytes
 
 from agency_agents import AgencyError, Script
 from agency_agents.store import journals, memory, retention
@@ -45,9 +45,9 @@ def test_the_bytes_are_gone_while_another_process_has_the_store_open(team, tmp_p
         for text in ("Zebedee", "Zebedee " + LONG):
             agency.answer(agency.run(text), "answer", "Zebedee is right")
         kept = agency.run("Someone else")
-        assert b"Zebedee" in stored_bytes(tmp_path / "store")
+        assert b"Zebedee" in stored_bytes()
         assert cli(*NOW, "--yes").json["erased"]
-    assert b"Zebedee" not in stored_bytes(tmp_path / "store")
+    assert b"Zebedee" not in stored_bytes()
     assert readable(kept.run)
 
 

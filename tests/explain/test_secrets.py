@@ -2,8 +2,8 @@ from zipfile import ZipFile
 
 import pytest
 from aiohttp import web
-from explained import receiving, stored_bytes
-from support import cli, serving
+from explained import receiving
+from support import cli, serving, stored_bytes
 
 SECRETS = {"SHOP_AUTH": "shop-s3cr3t-1", "MY_MODEL": "model-s3cr3t-2", "CRM_API_KEY": "crm-s3cr3t-33333"}
 FLOW = """
@@ -59,6 +59,6 @@ def test_no_secret_reaches_the_store_an_export_a_span_or_the_terminal(team, monk
     with ZipFile("run.zip") as archive:
         package = b"".join(map(archive.read, archive.namelist()))
     spans = b"".join(request.SerializeToString() for request in requests)
-    for place in (stored_bytes(tmp_path / "store"), package, spans, (done.stderr + shown.stdout).encode()):
+    for place in (stored_bytes(), package, spans, (done.stderr + shown.stdout).encode()):
         assert b"[secret]" in place
         assert b"s3cr3t" not in place

@@ -8,6 +8,7 @@ from email.utils import formatdate
 import pytest
 from aiohttp import web
 from stand_ins import chat, claude, error, ollama, stand_in, writer
+from support import stored_bytes
 
 from agency_agents.core.messages import Frame, Message, Request
 from agency_agents.definition.agency import ModelSpec
@@ -162,7 +163,7 @@ def test_a_key_that_is_echoed_is_not_stored(team, monkeypatch, tmp_path):
         agency = writer(team, "openai:m", server.url, api_key_env="MY_API_KEY")
         cut, whole = agency.run("one"), agency.run("two")
     assert KEY[:6] not in cut.reason and "Not [secret]" in whole.reason
-    assert not any(KEY.encode() in f.read_bytes() for f in (tmp_path / "store").glob("*.*"))
+    assert KEY.encode() not in stored_bytes()
 
 
 def test_a_proxy_in_the_environment_is_used_but_not_for_loopback(team, monkeypatch):

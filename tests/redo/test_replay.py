@@ -8,7 +8,7 @@ from contextlib import closing
 from pathlib import Path
 
 import pytest
-from support import Team, cli
+from support import Team, cli, tamper
 
 from agency_agents import Call, Runner, Script
 from agency_agents.core import prompts
@@ -81,10 +81,7 @@ def test_a_check_that_now_says_otherwise_is_the_first_divergence(written):
 @pytest.mark.sqlite
 def test_a_changed_tool_result_is_found_at_the_task_that_had_it(written, tmp_path):
     team, result = written
-    with database(tmp_path) as db:
-        for seq, data in db.execute("SELECT seq, events FROM entries").fetchall():
-            changed = data.replace(b'"result":["bees are striped"]', b'"result":["bees are plain"]')
-            db.execute("UPDATE entries SET events = ? WHERE seq = ?", (changed, seq))
+    tamper(b'"result":["bees are striped"]', b'"result":["bees are plain"]')
     found = replayed(team, result).divergence
     assert found.key == "facts"
     assert {"- output: bees are striped", "+ output: bees are plain"} <= set(found.diff)

@@ -1,10 +1,9 @@
 """A role's tool calls: permission, arguments, routing, the cache, large results and secrets."""
 
 import asyncio
-from pathlib import Path
 
 import pytest
-from support import serving
+from support import serving, stored_bytes
 
 from agency_agents import Call, Script
 
@@ -216,7 +215,7 @@ def test_a_secret_that_a_tool_echoes_reaches_neither_prompt_nor_store(team, monk
     result = shop(team, "tools: [leak]", tools).run(model=model)
     assert [text.count("[secret]") for text in told(model)] == [2, 1]
     assert "hunter2" not in repr(result) + "".join(model.prompts("clerk"))
-    assert not any(b"hunter2" in file.read_bytes() for file in Path("store").glob("agency.db*"))
+    assert b"hunter2" not in stored_bytes()
 
 
 @pytest.mark.parametrize(("depth", "status"), [(100, "succeeded"), (101, "failed"), (900, "failed")])

@@ -4,12 +4,11 @@ import re
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
-from pathlib import Path
 
 import jsonschema_rs
 import pytest
 from server_support import TOKEN, served, served_here, until
-from support import cli
+from support import cli, stored_bytes
 
 from agency_agents import Script
 from agency_agents.errors import UsageError
@@ -309,6 +308,7 @@ def test_mistakes_in_starting_are_explained(team):
     assert taken.returncode == 2 and "cannot listen" in taken.stderr
 
 
+@pytest.mark.sqlite
 def test_the_command_makes_a_token_and_stores_only_hashes(team):
     with served(team(ECHO).folder, "--shadow", "--input", "text=shared", env={"AGENCY_TOKEN": ""}) as client:
         until(lambda: client.token in client.log())
@@ -316,7 +316,7 @@ def test_the_command_makes_a_token_and_stores_only_hashes(team):
         secret = cli("tokens", "add", "ci", "--scope", "start,read").stdout.strip()
         result = client.wait(client.start(token=secret))
         assert (result["output"], result["shadow"]) == ("shared", True)
-        stored = b"".join(path.read_bytes() for path in Path("store").glob("agency.db*"))
+        stored = stored_bytes()
         assert tokens.hash_of(secret).encode() in stored
         assert secret.encode() not in stored and client.token.encode() not in stored
         assert [(t["name"], t["scopes"]) for t in cli("tokens", "--json").json] == [("ci", ["start", "read"])]

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from click.testing import CliRunner
 from stand_ins import chat, stand_in, writer
-from support import cli
+from support import cli, stored_bytes
 
 from agency_agents.cli import main
 
@@ -36,7 +36,7 @@ def test_a_run_uses_its_key_and_address_and_the_key_stays_out_of_the_store(team)
 
     assert server.requests[0].headers["Authorization"] == f"Bearer {KEY}"
     assert done.json["output"] == {"title": "I saw [secret]"}
-    assert not any(KEY.encode() in path.read_bytes() for path in Path("store").rglob("*") if path.is_file())
+    assert KEY.encode() not in stored_bytes()
 
 
 def test_only_the_file_in_the_working_folder_is_read(team, tmp_path):

@@ -2,7 +2,8 @@ import json
 import sys
 
 import pytest
-from tools_support import call, has_ended, one_step, output, reason, stored_bytes
+from support import stored_bytes
+from tools_support import call, has_ended, one_step, output, reason
 
 
 def python(code, *words, **keys):

@@ -9,8 +9,8 @@ import time
 from pathlib import Path
 
 import pytest
-from support import Team, cli
-from tools_support import call, has_ended, one_step, output, reason, stored_bytes
+from support import Team, cli, stored_bytes
+from tools_support import call, has_ended, one_step, output, reason
 
 from agency_agents import Call, Script
 

@@ -9,8 +9,8 @@ import pytest
 from aiohttp import web
 from aiosmtpd.controller import Controller
 from apprise.plugins import dingtalk, feishu, slack, wecombot
-from support import serving
-from tools_support import call, one_step, output, reason, stored_bytes
+from support import serving, stored_bytes
+from tools_support import call, one_step, output, reason
 
 # Apprise imports imghdr as it loads its plugins.
 pytestmark = pytest.mark.filterwarnings("ignore:'imghdr' is deprecated:DeprecationWarning")

@@ -9,7 +9,8 @@ from pathlib import Path
 
 import psycopg
 import pytest
-from tools_support import call, one_step, output, reason, stored_bytes
+from support import stored_bytes
+from tools_support import call, one_step, output, reason
 
 PASSWORD = "pass-for-tests"
 TABLE = """
