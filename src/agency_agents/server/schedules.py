@@ -17,6 +17,8 @@ from agency_agents.server.service import Service
 from agency_agents.store import marks
 
 _POLL_SECONDS = 0.25
+_PATIENCE_SECONDS = 23 * 3600
+"""How long a run that waits for a person holds later ticks: the shortest day, so a daily run never stops."""
 
 
 class _Mark(msgspec.Struct, frozen=True):
@@ -48,7 +50,7 @@ class Ticker:
         last = await self._run_of(agency, mark) if mark.name else None
         if mark.rule != rule:
             marks.swap(db, key, stored, msgspec.json.encode(_Mark(rule, now, mark.name)).decode())
-        elif (due := last_tick(schedule, mark.since, now)) and not (last and self._is_unfinished(last)):
+        elif (due := last_tick(schedule, mark.since, now)) and not (last and self._holds(last, now - mark.since)):
             mark = _Mark(rule, due, service.name_for("tick", agency, due))
             if marks.swap(db, key, stored, msgspec.json.encode(mark).decode()):
                 await self._run_of(agency, mark)
@@ -57,9 +59,10 @@ class Ticker:
         service = self._service
         return (await service.start(agency, service.scheduled_input(agency), by="the schedule", name=mark.name)).run
 
-    def _is_unfinished(self, run: str) -> bool:
+    def _holds(self, run: str, age: float) -> bool:
         with suppress(UsageError):  # it has been pruned
-            if (status := self._service.store.status(run)) in ("running", "waiting"):
+            status = self._service.store.status(run)
+            if status == "running" or (status == "waiting" and age < _PATIENCE_SECONDS):
                 if self._held_by != run:
                     self._service.say(f"a tick of '{self._agency}' is held until run {run} ends; it is {status}")
                 self._held_by = run
