@@ -17,7 +17,7 @@ ADDRESS, TODAY = "https://example.com/", date(2027, 1, 4)
 
 def compare(got, baseline=None, days=0):
     is_feed = isinstance(got, list)
-    watched = CODE["Watched"]("We sell notes.", [ADDRESS] * (not is_feed), [ADDRESS] * is_feed)
+    watched = CODE["Watched"]([ADDRESS] * (not is_feed), [ADDRESS] * is_feed)
     page = got and not is_feed and {"title": "Acme", "text": formats.html_text(got, headings=True, main=True)}
     read = ([], [got]) if is_feed else ([page], [])
     return CODE["compare"](watched, *read, baseline, TODAY + timedelta(days))
@@ -131,7 +131,7 @@ def test_a_price_added_to_a_real_page_is_the_only_change():
     assert pages
     for html in pages:
         text = formats.html_text(html, headings=True, main=True)
-        watched, read = CODE["Watched"]("", [ADDRESS], []), [{"title": "", "text": text}]
+        watched, read = CODE["Watched"]([ADDRESS], []), [{"title": "", "text": text}]
         baseline = CODE["compare"](watched, read, [], None, TODAY).baseline
         read[0]["text"] += "\n\n特惠版：每月12元"
         items = CODE["compare"](watched, read, [], baseline, TODAY).findings.items

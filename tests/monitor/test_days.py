@@ -182,6 +182,19 @@ def test_one_email_however_it_is_killed(site, mail, tmp_path, moment):
     assert mail.inbox[1].subject.endswith("no change")
 
 
+def test_a_late_answer_does_not_move_the_baseline_back(site, mail):
+    site.day(DAYS[0])
+    mail.before = lambda message: "451 try again later"
+    late = site.day(DAYS[1], models(site))
+    mail.before = lambda message: None
+    site.day(later := DAYS[1] | {"/pricing": pricing("$17")})
+    while late.questions:
+        choice = next(one for one in ("retry", "keep", "happened") if one in late.questions[0].choices)
+        late = site.team.answer(late, choice, model=Script())
+    site.day(later)
+    assert mail.inbox[-1].subject.endswith("no change")
+
+
 def test_with_nothing_supplied(monkeypatch, tmp_path):
     monkeypatch.delenv("MONITOR_MAIL", raising=False)
     assert cli("check", "monitor").returncode == 0
@@ -198,7 +211,9 @@ def test_a_caller_of_the_server_cannot_choose_the_sources(site):
 
 
 def test_a_real_run_says_what_to_supply(site, mail):
-    reason = site.team.run(None, Script()).reason
-    assert all(word in reason for word in ("`profile`", "`pages` or `feeds`", "agency new"))
+    for command in ("run", "serve"):  # before any model is loaded, and not at the first tick
+        refused = cli(command, "monitor")
+        assert refused.returncode == 2 and all(word in refused.stderr for word in ("profile", "`pages` or `feeds`"))
+    assert "`pages` or `feeds`" in site.team.run("We sell notes.", Script()).reason
     assert "address for 'example.com'" in site.day(DAYS[0], pages=["example.com"]).reason
     assert mail.inbox == []

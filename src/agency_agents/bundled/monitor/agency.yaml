@@ -1,11 +1,15 @@
 description: Watches competitors' pages and feeds, and emails what has changed and what to do about it.
 
-# Fill in the three defaults, and set MONITOR_MAIL in the environment:
+# Give `profile` a default, fill in those of `pages` and `feeds`, and set MONITOR_MAIL in the environment:
 #   MONITOR_MAIL=mailtos://USER:PASSWORD@HOST?from=ADDRESS&to=ADDRESS,ADDRESS
 # `readOnly` keeps callers of the server from changing them.
 input:
-  # Who you are, in two or three sentences. Write it in Chinese for a report in Chinese.
-  profile: {type: string, default: "", readOnly: true}
+  profile:
+    type: string
+    # default: We sell …      (write it in Chinese for a report in Chinese)
+    description: (your company, in two or three sentences), and `pages` or `feeds` (lists of addresses)
+    examples: [We sell a notes app to small teams at $12 a month.]
+    readOnly: true
   # Price lists, feature lists and the like, such as [https://example.com/pricing]
   pages: {type: array, items: string, default: [], readOnly: true}
   # RSS, Atom or JSON feeds, such as [https://example.com/blog/feed.xml]
@@ -33,7 +37,7 @@ tools:
 flow:
   watched:
     tool: settings
-    with: {profile: "{{ input.profile }}", pages: "{{ input.pages }}", feeds: "{{ input.feeds }}"}
+    with: {pages: "{{ input.pages }}", feeds: "{{ input.feeds }}"}
     on_failure: fail
 
   # A source that is down becomes null, and the report names it.
@@ -59,14 +63,14 @@ flow:
   meanings:
     role: analyst
     each: news
-    reads: [watched.profile]
+    reads: [input.profile]
     on_failure: skip
 
   suggestions:
     role: adviser
     # Given all the news, a small model makes the same suggestion three times.
     each: (news + news + news) | zip(['sales', 'marketing', 'product']) | list
-    reads: [watched.profile, "item[0]"]
+    reads: [input.profile, "item[0]"]
     goal: Suggest one action for our {{ item[1] }} team.
     on_failure: skip
 
@@ -76,13 +80,13 @@ flow:
       findings: "{{ compared.findings }}"
       meanings: "{{ meanings }}"
       suggestions: "{{ suggestions }}"
-      profile: "{{ watched.profile }}"
+      profile: "{{ input.profile }}"
     on_failure: fail
 
   mailed:
     tool: mail
     with: {title: "{{ report.title }}", body: "{{ report.text }}"}
-    deadline: 20h  # if it fails and nobody answers, it must not hold up tomorrow's run
+    deadline: 20h  # tomorrow's report then has today's changes
 
   # These read `mailed`, so they are skipped if it is: tomorrow's report then has today's changes.
   posted:

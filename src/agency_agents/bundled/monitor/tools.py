@@ -1,6 +1,7 @@
 """The monitor's plain code: comparing today's sources with the baseline, and laying out the report."""
 
 import re
+import time
 from collections import Counter, defaultdict, deque
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -50,9 +51,10 @@ code = tool(effect="read", trusted=True, cite=False)
 
 @dataclass
 class Watched:
-    profile: str
     pages: list[str]
     feeds: list[str]
+    at: float = 0
+    """When the run began, in Unix time."""
 
 
 @dataclass
@@ -95,15 +97,14 @@ class Line(NamedTuple):
 
 
 @code
-def settings(profile: str, pages: list[str], feeds: list[str]) -> Watched:
+def settings(pages: list[str], feeds: list[str]) -> Watched:
     """Say what is still to be supplied."""
-    wanted = [] if profile.strip() else ["`profile` (your company, in two or three sentences)"]
-    wanted += [] if pages or feeds else ["`pages` or `feeds` (lists of your competitors' addresses)"]
+    wanted = [] if pages or feeds else ["`pages` or `feeds` (lists of your competitors' addresses)"]
     wanted += [f"an http or https address for '{a}'" for a in pages + feeds if not re.match(r"https?://[^/\s]", a)]
     if wanted:
         how = "Run `agency new DIR --from monitor` and fill in `input` in DIR/agency.yaml, or use --input-file"
         raise CallError("missing-setting", f"supply {' and '.join(wanted)}. {how}")
-    return Watched(profile, list(dict.fromkeys(pages)), list(dict.fromkeys(feeds)))
+    return Watched(list(dict.fromkeys(pages)), list(dict.fromkeys(feeds)), time.time())
 
 
 @tool(effect="read", trusted=True, cite=False, max_bytes=100_000_000)
@@ -116,10 +117,12 @@ def compare(
 ) -> Comparison:
     """Find what has changed since the last report. A source that is down keeps its baseline."""
     old, found = baseline or {}, Findings(str(today))
-    new = dict(old)
+    new, stamp = dict(old), {"read": found.date, "at": watched.at}
     read: list[tuple[str, Any]] = [*zip(watched.pages, pages, strict=True), *zip(watched.feeds, feeds, strict=True)]
     for address, got in read:
         before = old.get(address)
+        if before and before["at"] > watched.at:  # this run waited for a person, and a later one has reported
+            continue
         if before and got is not None and _has_lost_its_text(before, got):
             is_recent = (today - date.fromisoformat(before["read"])).days <= DOUBT_DAYS
             got, before = (None, before) if is_recent else (got, None)
@@ -128,13 +131,13 @@ def compare(
             continue
         if isinstance(got, dict):
             items = list(_page_changes(before["text"], got, address, found.date)) if before else []
-            new[address] = {"read": found.date, "title": got["title"], "text": got["text"]}
+            new[address] = stamp | {"title": got["title"], "text": got["text"]}
         else:
             entries = {_fingerprint(entry): _feed_item(entry, address) for entry in got}
             seen = dict.fromkeys(before.get("entries", ()) if before else ())
             items = [item for key, item in entries.items() if before and key not in seen]
             kept = [*dict.fromkeys((*entries, *seen))][: len(entries) + ENTRIES_KEPT]
-            new[address] = {"read": found.date, "text": "\n".join(map(_said, entries.values())), "entries": kept}
+            new[address] = stamp | {"text": "\n".join(map(_said, entries.values())), "entries": kept}
         (found.compared if before else found.first_seen).append(address)
         found.items += items
     found.items.sort(key=lambda item: KINDS.index(item.kind))

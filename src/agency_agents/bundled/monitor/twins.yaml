@@ -3,9 +3,9 @@ tools:
   settings:
     when: not (input.pages or input.feeds)
     reply:
-      profile: We sell a notes app to small teams at $12 a month.
       pages: [https://example.com/pricing]
       feeds: [https://example.com/feed.xml]
+      at: 0
   fetch:
     one_of:
       - reply: {url: "{{ arguments.url }}", title: Pricing, text: "# Team plan\n\n$20 a month\n\nShared folders"}
