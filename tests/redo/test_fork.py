@@ -1,3 +1,4 @@
+import asyncio
 import json
 import os
 import shutil
@@ -240,6 +241,18 @@ def test_a_forks_write_is_seen_by_its_sibling_and_its_origin_even_after_a_prune(
         assert made.using(lambda runner, run=asked.run: replay(runner, run)).divergence is None
     assert posts(tmp_path) == ["one"]
     assert len(cli("prune", "--older-than", "1ms", "--yes", "--json").json["removed"]) == 3
+
+
+def test_relatives_that_run_at_once_make_a_write_once(team, tmp_path):
+    made = team(WRITES % "none", tools=POST % "write", writer="Write.")
+    first = made.run(model=model(writer={"text": "one"}), pause_before=["post"])
+    paused = [first, fork(made, first), fork(made, first)]
+
+    async def together(runner):
+        return await asyncio.gather(*(runner.answer(result.questions[0].id, "continue") for result in paused))
+
+    assert sorted(result.status for result in made.using(together, Script())) == ["succeeded", "waiting", "waiting"]
+    assert posts(tmp_path) == ["one"]
 
 
 def test_a_fork_needs_its_folder(bees):

@@ -1,23 +1,41 @@
 """A run asks before it makes a write that a relative has made, or may have: its origin, its fork, or theirs."""
 
+import asyncio
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from agency_agents.core.state import RunState
 from agency_agents.runtime.job import Job
 from agency_agents.runtime.run import Failure, Run
+from agency_agents.store import leases
 from agency_agents.store.families import family_of
 from agency_agents.values import digest, dumps
 
+_POLL_SECONDS = 0.02
 Write = dict[str, Any]
 Writes = dict[str, list[Write]]
 """By the digest of their arguments, and under "" one for each step and tool."""
 
 
+async def take_turn(run: Run) -> Callable[[], None]:
+    """Relatives write one at a time, so that each sees what the last one did. Returns the turn's end."""
+    db, root = run.store.db, _root(run)
+    if len(family_of(db, root)) < 2:
+        return lambda: None
+    turn = (db, f"the writes of {root} and its forks", f"run {run.state.id}")
+    while leases.take(*turn):  # noqa: ASYNC110
+        await asyncio.sleep(_POLL_SECONDS)
+    return partial(leases.give_back, *turn)
+
+
+def _root(run: Run) -> str:
+    return run.state.fork.ancestors[-1] if run.state.fork else run.state.id
+
+
 def reusable(job: Job, tool: str, arguments: dict[str, Any]) -> Write | None:
     """The earlier write whose result a person chose to take instead. Raises until they have chosen."""
     state = job.run.state
-    if state.start.shadow:
-        return None
     step = state.lineage(job.task)[-1].card.step
     if (write := found.data if (found := job.recall("written")) else _nearest(job, step, tool, arguments)) is None:
         return None
@@ -49,7 +67,7 @@ def _nearest(job: Job, step: str, tool: str, arguments: dict[str, Any]) -> Write
 def _of_relatives(run: Run) -> list[Writes]:
     """They are read at each write, and not when the run began: a relative may have gone on since."""
     ancestors, cache = run.state.fork.ancestors if run.state.fork else (), run.earlier_writes
-    family = family_of(run.store.db, (run.state.id, *ancestors)[-1])
+    family = family_of(run.store.db, _root(run))
     if gone := [id for id in ancestors if id not in family]:
         raise Failure("no-origin", f"nobody can tell what {gone[0]} wrote, since it is no longer stored")
     family.pop(run.state.id, None)

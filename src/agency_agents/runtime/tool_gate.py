@@ -4,6 +4,7 @@ import asyncio
 import re
 import time
 from collections.abc import Callable
+from contextlib import ExitStack
 from functools import partial
 from itertools import count
 from typing import Any
@@ -105,8 +106,6 @@ class _ToolCall:
                 self.operation = first.started.operation or self.operation
             elif earlier := self._stands_in():
                 gate.record_instead(job, self._intent(job, earlier.started.key), earlier.result)
-            elif tool.writes and (write := earlier_writes.reusable(job, tool.name, self.arguments)):
-                gate.record_instead(job, self._intent(job, "origin"), write["result"])
             if tool.effect == "write":
                 return [await self._write_once()]
             return await gate.with_retries(job, self.hash, TOOL_RETRIES, self._send)
@@ -194,26 +193,27 @@ class _ToolCall:
         if tool.writes and self.state.start.shadow:
             result = sample(self.returns.shape) if tool.output_schema else None
             return gate.record_instead(here, self._intent(here, "shadow"), result)
-        limiter = run.world.limiters[
-            f"tool {memory.scope(here.agency.name, self.state.start.twin is not None)} {tool.name}"
-        ]
+        scope = memory.scope(here.agency.name, self.state.start.twin is not None)
+        limiter = run.world.limiters[f"tool {scope} {tool.name}"]
         await limiter.wait(tool.rate_limit)
-        release = await self._lease(here) if tool.lease else None
-
-        def one_call() -> Usage:
-            # The real clock, after every wait: a call refused here is refused on any later pass.
-            if time.time() > self.until:
-                raise _lapsed(tool.name)
-            return TOOL_CALL
-
-        try:
-            await ledger.reserve(run, one_call)
-        except BaseException:
-            if release:
-                release()
-            raise
+        with ExitStack() as held:
+            if tool.lease:
+                held.callback(await self._lease(here))
+            # After every wait, since a related fork may have written meanwhile.
+            if tool.writes and here.key == self.job.key and here.key not in self.state.calls:
+                held.callback(await earlier_writes.take_turn(run))
+                if write := earlier_writes.reusable(here, tool.name, self.arguments):
+                    return gate.record_instead(here, self._intent(here, "origin"), write["result"])
+            await ledger.reserve(run, self._one_call)
+            release = held.pop_all().close
         call = await gate.send(here, self._intent(here), tool.timeout, partial(self._perform, here.key), release)
         return gate.heed_retry_after(limiter, call)
+
+    def _one_call(self) -> Usage:
+        # The real clock, after every wait: a call refused here is refused on any later pass.
+        if time.time() > self.until:
+            raise _lapsed(self.tool.name)
+        return TOOL_CALL
 
     async def _lease(self, here: Job) -> Callable[[], None]:
         assert self.tool.lease
