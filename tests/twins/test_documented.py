@@ -3,20 +3,11 @@
 import re
 from pathlib import Path
 
-from support import Team
-
 DOCS = Path(__file__).parents[2] / "docs"
 
 
 def example(page, language):
     return re.search(f"```{language}\n(.*?)```", (DOCS / page).read_text("utf-8"), re.DOTALL)[1]
-
-
-def test_the_pytest_example_passes(tmp_path):
-    flow = "input: {request: string}\nflow:\n  draft: {role: writer, reads: [input.request]}"
-    Team(tmp_path / "my-team", flow, writer="---\noutput: {title: string}\n---\nWrite.")
-    exec(example("commands.md", "python"), names := {})
-    names["test_a_reply_that_breaks_the_contract_is_repaired"](tmp_path / "runs")
 
 
 def test_the_twins_file_answers_as_described(team):

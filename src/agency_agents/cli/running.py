@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 input_option = click.option("--input", "inputs", multiple=True, metavar="KEY=VALUE", help="One field of the input.")
 out_option = click.option(
     "--out", "out_dir", type=click.Path(file_okay=False, path_type=Path),
-    help="Also save the deliverable in this folder, as Markdown and JSON.",
+    help="Also save the deliverable in this folder, as .md, .html and .json.",
 )  # fmt: skip
 budget_option = click.option(
     "--budget", "budgets", multiple=True, metavar="KEY=VALUE",

@@ -176,7 +176,7 @@ class Tool(Defined, frozen=True, kw_only=True):
     input_schema: Shape | None = None
     output_schema: Shape | None = None
     effect: Effect | None = None
-    """None until the tool is described; then what its kind says, or `write`."""
+    """None takes what its kind says, or `write`, once the tool is described."""
     approval: Deciders | None = None
     pinned: dict[str, Any] = {}
     """Arguments that the author sets, and a model neither sees nor changes."""
