@@ -74,6 +74,7 @@ def test_another_agency_and_a_twin_run_recall_nothing(team):
     assert learn(agency).top.artifact("known").value == []
 
 
+@pytest.mark.sqlite
 def test_a_person_lists_searches_shows_and_forgets(team):
     agency = desk(team)
     for _ in range(2):
