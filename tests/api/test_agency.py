@@ -345,3 +345,26 @@ def test_a_program_ends_even_with_a_stream_left_open():
     code = "from agency_agents import *\nevents = Agency({'a': Step(value=1)}).stream()\nprint(next(events))"
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, timeout=50)
     assert (done.stdout, done.stderr) == ("task a running\n", "")
+
+
+def test_unnamed_agencies_in_one_file_share_neither_questions_nor_memory():
+    one, other = Agency({"tone": Step(ask="Formal?")}), Agency({"price": Step(ask="How much?")})
+    (question,) = one.run().questions
+
+    assert (one.inbox(), other.inbox()) == ([question], [])
+    with pytest.raises(AgencyError, match="name='test_agency'"):
+        other.answer(question, "answer", "yes")
+    edited = Agency({"tone": Step(ask="Formal?"), "more": Step(value="x")}, name="test_agency")
+    assert edited.answer(question, "answer", "yes").status == "succeeded"
+    for step in (Step(value="x", remember="last"), Step(value="{{ memory.plans }}")):
+        with pytest.raises(DefinitionError, match="with memory needs a name"):
+            Agency({"a": step}).check()
+
+
+def test_messages_name_no_option_or_file_that_a_program_lacks(monkeypatch):
+    agency = Agency({"a": Step(Role("clerk", "Help."), reads="input")}, input={"text": str, "user": str})
+    with pytest.raises(AgencyError, match=r'as a dict: \{"user": …\}'):
+        agency.run("hello", twin=True)
+
+    monkeypatch.setitem(sys.modules, "xllamacpp", None)
+    assert [(problem.code, problem.file) for problem in agency.check()] == [("missing-extra", __file__)]

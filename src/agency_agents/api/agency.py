@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import copy
 import logging
+import re
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Generator, Iterable, Mapping, Sequence
 from contextlib import aclosing, asynccontextmanager, closing
 from dataclasses import dataclass, field
@@ -20,8 +21,9 @@ from agency_agents.api.outputs import typed_output
 from agency_agents.api.parts import Function, Keys, Line, Role, Step
 from agency_agents.core.events import Question
 from agency_agents.definition import agency as defined
+from agency_agents.definition import uses
 from agency_agents.definition.code import Blueprint, Code
-from agency_agents.definition.load import find
+from agency_agents.definition.load import MAIN, find
 from agency_agents.errors import DefinitionError, Problem, UsageError
 from agency_agents.models.base import Model
 from agency_agents.runtime.loading import ModelChoice
@@ -81,6 +83,16 @@ class _Open:
     users: int = 0
     loading: asyncio.Lock = field(default_factory=asyncio.Lock)
     checked: tuple[defined.Agency, list[Problem]] | None = None
+
+
+def _has_memory(agency: defined.Agency) -> bool:
+    return any(
+        uses.memory_paths(one)
+        or any(step.remember for step in one.flow.values())
+        or any(tool.use == defined.RECALL for tool in one.tools.values())
+        or one.distill
+        for one in agency.tree()
+    )
 
 
 class Agency(Generic[T]):
@@ -256,14 +268,18 @@ class Agency(Generic[T]):
                     agency, warnings = await here.runner.check(self._definition)
                 except DefinitionError as error:
                     raise DefinitionError(map(self._placed, error.problems)) from error.__cause__
+                if self._is_unnamed and _has_memory(agency):
+                    cause = "an agency with memory needs a name, or it would share that of every other in this file"
+                    raise DefinitionError([agency.at.problem("", "missing-key", cause, 'add `name="…"`')])
                 here.checked = agency, list(map(self._placed, warnings))
                 for note in (problem for problem in here.checked[1] if problem.note):
                     _LOG.warning("%s: %s", note.file, note.cause)
         return here.checked
 
     def _placed(self, problem: Problem) -> Problem:
-        """The Runner takes a model that replaces the others for an option of the command."""
-        return replace(problem, file=self._line.file, line=self._line.number) if problem.file == "--model" else problem
+        """The Runner knows `model` as an option of the command, and the default model as part of agency.yaml."""
+        is_here = problem.file == "--model" or (problem.file == MAIN and isinstance(self.source, Written))
+        return replace(problem, file=self._line.file, line=self._line.number) if is_here else problem
 
     async def _run(self, here: _Open, input: Any, options: RunOptions) -> ResultOf[T]:
         agency, warnings = await self._checked(here)
@@ -274,7 +290,11 @@ class Agency(Generic[T]):
         if not isinstance(given := as_input(input), str | dict | None):
             cause = f"the input cannot be a {type(input).__name__}"
             raise UsageError("bad-input", cause, "give text, a dict of fields, a pydantic model or a dataclass")
-        return self._typed(await here.runner.run(agency, given, **options), agency)
+        try:
+            return self._typed(await here.runner.run(agency, given, **options), agency)
+        except UsageError as error:
+            fix = re.sub(r"^add --input (.+?)=…", r'give the input as a dict: {"\1": …}', error.fix)
+            raise UsageError(error.code, error.cause, fix) from None
 
     async def _follow(self, work: Callable[[_Open], Awaitable[ResultOf[T]]], on_event: OnEvent) -> ResultOf[T]:
         async with self._opened() as here:
@@ -290,7 +310,14 @@ class Agency(Generic[T]):
     def _is_own(self, agency: defined.Agency) -> bool:
         if isinstance(self._definition, Path):
             return agency.folder == str(self._definition) and not agency.script
-        return bool(agency.script) and agency.name == self._definition.root.value["name"]
+        keys = self._definition.root.value
+        is_alike = (set(agency.flow), set(agency.roles)) == (set(keys["flow"]), set(self._definition.roles))
+        # Every unnamed agency in a file has the file's name.
+        return bool(agency.script) and agency.name == keys["name"] and (is_alike or not self._is_unnamed)
+
+    @property
+    def _is_unnamed(self) -> bool:
+        return isinstance(self.source, Written) and "name" not in self.source.keys
 
     def _own(self, store: Store, run: str) -> defined.Agency:
         return self._if_own(run, store.state(run).agency)
@@ -299,7 +326,7 @@ class Agency(Generic[T]):
         """Another agency's run must not be given these functions."""
         if not self._is_own(agency):
             cause = f"run {run} belongs to another agency, '{agency.name}' of {agency.script or agency.folder}"
-            raise UsageError("other-agency", cause, "use that one; if you have moved it, give it its old `name`")
+            raise UsageError("other-agency", cause, f"use that one; if this is it, give it name={agency.name!r}")
         return agency
 
     def _typed(self, result: Result, agency: defined.Agency) -> ResultOf[T]:
