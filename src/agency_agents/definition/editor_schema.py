@@ -14,7 +14,7 @@ from typing import Annotated, Any, Literal, Union, get_args, get_origin
 import msgspec
 
 from agency_agents.definition import shorthand
-from agency_agents.definition.agency import Agency, Decider, Defined, Role, Tool
+from agency_agents.definition.agency import DEFAULT_COST_USD, Agency, Decider, Defined, Role, Tool
 from agency_agents.definition.build import keys_of
 from agency_agents.definition.cases import Case
 from agency_agents.definition.load import NOT_IN_A_ROLE, ROLE_KEYS
@@ -94,7 +94,7 @@ class _Writer:
         return {"$ref": f"#/definitions/{name}"}
 
     def mapping(self, cls: type[Defined]) -> Schema:
-        said, properties = _docstrings(cls), dict[str, Schema]()
+        said, properties = docstrings(cls), dict[str, Schema]()
         for key, info in keys_of(cls).items():
             # A key with nothing after it counts as left out.
             forms = [self.of(info.type), *([] if info.required else [{"type": "null"}])]
@@ -130,11 +130,15 @@ def _role_keys(own: Iterable[str]) -> Schema:
     return {"anyOf": [{"enum": list(own)}, {"not": {"pattern": f"^({'|'.join(dict.fromkeys(slips))})$"}}]}
 
 
-def _docstrings(cls: type[Defined]) -> dict[str, str]:
+def for_users(text: str) -> str:
+    return re.sub(r"\bNone\b", "Unset", text).replace("DEFAULT_COST_USD", f"{DEFAULT_COST_USD:g} USD")
+
+
+def docstrings(cls: type[Defined]) -> dict[str, str]:
     """What is written under each field. Python keeps it only in the source."""
     found = {}
     for base in (base for base in reversed(cls.__mro__) if base.__module__.startswith("agency_agents.")):
         for field, after in pairwise(ast.parse(inspect.getsource(base)).body[0].body):  # type: ignore[attr-defined]
             if isinstance(field, ast.AnnAssign) and isinstance(after, ast.Expr):
-                found[ast.unparse(field.target)] = re.sub(r"\bNone\b", "Unset", ast.literal_eval(after.value))
+                found[ast.unparse(field.target)] = for_users(ast.literal_eval(after.value))
     return found
