@@ -3,10 +3,12 @@
 import asyncio
 import random
 import re
+import sys
 import time
 from contextlib import closing
 from itertools import combinations
 
+import pytest
 from console_support import launch_team
 from support import cli
 
@@ -68,7 +70,11 @@ def test_a_plan_lies_between_its_step_and_the_next(tmp_path):
     assert edges == {*(("research", id) for id in planned), *((id, "draft") for id in planned), ("draft", "post")}
 
 
-def test_no_boxes_overlap_and_every_edge_joins_its_two_boxes():
+@pytest.mark.parametrize("has_extra", [True, False])
+def test_no_boxes_overlap_and_every_edge_joins_its_two_boxes(has_extra, monkeypatch):
+    if not has_extra:
+        monkeypatch.setitem(sys.modules, "fast_sugiyama", None)
+    layout._laid_out.cache_clear()
     chance = random.Random(1)
     for size in [1, 2, *(chance.randint(3, 30) for _ in range(100))]:
         nodes = [graph.Node("", Step(), chance.sample(range(n), chance.randint(0, min(n, 3)))) for n in range(size)]

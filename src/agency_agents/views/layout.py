@@ -1,15 +1,20 @@
 """Where a graph's boxes and lines go, from left to right."""
 
+from collections import defaultdict
 from functools import lru_cache
-from itertools import pairwise
+from graphlib import TopologicalSorter
+from itertools import groupby, pairwise
+from statistics import fmean
 
-from fast_sugiyama import from_edges
 from msgspec import Struct
 
 from agency_agents.views.graph import Node, direct_edges
 
 WIDTH, HEIGHT = 136, 62
 _ACROSS, _DOWN, _MARGIN = WIDTH + 30, HEIGHT + 14, 6
+Edges = tuple[tuple[int, int], ...]
+Places = dict[int, tuple[float, float]]
+"""Each node's side and level. Edges lead to lower levels."""
 
 
 class Layout(Struct, frozen=True):
@@ -28,10 +33,10 @@ def layout(nodes: list[Node]) -> Layout:
 
 
 @lru_cache(maxsize=64)
-def _laid_out(count: int, edges: tuple[tuple[int, int], ...]) -> Layout:
-    """Nodes past `count` are the library's own, where a long edge crosses a column."""
-    ((placed, _, _, pieces),) = from_edges(edges, vertex_spacing=_DOWN, dummy_size=1.0, ranking_type="up")
-    places = {int(node): place for node, place in placed if node != count}
+def _laid_out(count: int, edges: Edges) -> Layout:
+    """Nodes past `count` are added where a long edge crosses a column."""
+    places, pieces = _placed(edges)
+    del places[count]
     levels = sorted({level for _, level in places.values()}, reverse=True)
     left = {level: _MARGIN + n * _ACROSS for n, level in enumerate(levels)}
     # Of the layout and its mirror image, take the one that has more steps in the order in which they were written.
@@ -39,15 +44,42 @@ def _laid_out(count: int, edges: tuple[tuple[int, int], ...]) -> Layout:
     sign = 1 if sum(1 if a[2] < b[2] else -1 for a, b in pairwise(written) if a[0] == b[0]) >= 0 else -1
     top = min(sign * side for side, _ in places.values())
     at = {node: (left[level], _MARGIN + round(sign * side - top)) for node, (side, level) in places.items()}
-    following = {int(a): int(b) for a, b in pieces or () if int(a) > count}
+    following = {a: b for a, b in pieces if a > count}
     paths = []
-    for start, node in ((int(a), int(b)) for a, b in pieces or () if int(a) < count):
+    for start, node in ((a, b) for a, b in pieces if a < count):
         way = [start, node]
         while way[-1] > count:
             way.append(following[way[-1]])
         paths.append(_path([at[one] for one in way]))
     width, height = (max(corner[axis] for corner in at.values()) + _MARGIN for axis in (0, 1))
     return Layout(width + WIDTH, height + HEIGHT, [at[node] for node in range(count)], sorted(paths))
+
+
+def _placed(edges: Edges) -> tuple[Places, Edges]:
+    try:
+        from fast_sugiyama import from_edges
+    except ImportError:  # not every system can install it
+        return _in_columns(edges)
+    ((placed, _, _, pieces),) = from_edges(edges, vertex_spacing=_DOWN, dummy_size=1.0, ranking_type="up")
+    return {int(node): place for node, place in placed}, tuple((int(a), int(b)) for a, b in pieces or ())
+
+
+def _in_columns(edges: Edges) -> tuple[Places, Edges]:
+    """Each node as early as it can be, and near those that lead to it. More lines cross than need to."""
+    before, depth, places = defaultdict[int, list[int]](list), dict[int, int](), Places()
+    for a, b in edges:
+        before[b].append(a)
+    for node in TopologicalSorter(before).static_order():
+        depth[node] = max((depth[a] + 1 for a in before[node]), default=0)
+    for node in list(depth):
+        for n in range(len(before[node])):
+            while depth[a := before[node][n]] + 1 < depth[node]:
+                added = before[node][n] = len(depth)
+                depth[added], before[added] = depth[a] + 1, [a]
+    for level, nodes in groupby(sorted(depth, key=lambda node: (depth[node], node)), depth.__getitem__):
+        column = sorted(nodes, key=lambda node: fmean([places[a][0] for a in before[node]] or [0]))
+        places |= {node: ((n - len(column) / 2) * _DOWN, -level) for n, node in enumerate(column)}
+    return places, tuple((a, node) for node in before for a in before[node])
 
 
 def _path(corners: list[tuple[int, int]]) -> str:
