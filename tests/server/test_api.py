@@ -329,3 +329,11 @@ def test_a_token_needs_a_free_name_and_known_scopes(name, scope):
     token("taken", "start")
     with pytest.raises(UsageError):
         token(name, scope)
+
+
+def test_an_answer_that_is_too_deep_or_not_compressed_as_it_says_is_refused(team):
+    with served_here(team("flow: {tone: {ask: 'Tone?'}}").folder) as client:
+        path = f"/api/questions/{client.wait(client.start(), 'waiting')['questions'][0]['id']}/answer"
+        deep = client.post(path, '{"choice": "answer", "value": ' + "[" * 800 + "]" * 800 + "}")
+        assert (deep.status, deep.json["error"]["code"]) == (400, "too-deep")
+        assert client.post(path, b"plain", headers={"Content-Encoding": "gzip"}).status == 400

@@ -83,13 +83,19 @@ def test_the_last_tick_is_the_last_of_all_the_ticks(cron, zone, day, minutes, do
 
 
 def test_ticks_do_not_overlap(team):
-    with clocked(team(daily(flow="input: {text: string}\nflow: {tone: {ask: 'Tone?'}}\n"))) as client:
-        assert [client.at(f"2027-03-0{day}T10:30") for day in (1, 2, 3, 4)] == [0, 1, 0, 0]
+    with clocked(team(daily("0 * * * *", flow="input: {text: string}\nflow: {tone: {ask: 'Tone?'}}\n"))) as client:
+        assert [client.at(f"2027-03-01T0{hour}:30") for hour in (1, 2, 3, 4)] == [0, 1, 0, 0]
         assert "is held until" in client.said[0]
         (question,) = client.get("/api/questions").json
         client.post(f"/api/questions/{question['id']}/answer", {"choice": "skip"})
         client.wait(question["run"])
-        assert client.at("2027-03-04T11:00") == 1
+        assert client.at("2027-03-01T04:40") == 1
+
+
+def test_a_question_that_nobody_answers_does_not_stop_a_daily_run(team):
+    with clocked(team(daily(flow="input: {text: string}\nflow: {tone: {ask: 'Tone?'}}\n"))) as client:
+        assert [client.at(f"2027-03-0{day}T10:00") for day in (1, 2, 3, 4)] == [0, 1, 1, 1]
+        assert len(client.get("/api/questions").json) == 3
 
 
 def test_a_tick_that_could_not_start_is_not_lost_and_an_edit_invents_none(team):

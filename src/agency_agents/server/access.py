@@ -44,6 +44,8 @@ def attach(service: Service) -> None:
             return await handler(request)
         except web.HTTPRequestEntityTooLarge:
             return failure(UsageError("too-large", f"the body is over {MAX_BODY_BYTES:,} bytes", "send less"))
+        except web.RequestPayloadError:
+            return failure(UsageError("bad-request", "the body does not fit its headers", "check its Content-Encoding"))
         except (web.HTTPNotFound, web.HTTPMethodNotAllowed) as error:
             cause = f"there is no {request.method} {request.path}"
             return reply(Failure(Cause("unknown-route", cause, "see /api/openapi.json")), error.status)

@@ -90,7 +90,7 @@ async def start_run(service: Service, request: web.Request, asked: Start) -> web
     run, new = await service.start(agency, input, by=by, name=name, outside=bool(agency.webhook))
     if not new:
         first = service.store.state(run)
-        if prepare_input(first.agency, input) != first.input:
+        if prepare_input(first.agency, input, twin=first.start.twin is not None) != first.input:
             raise UsageError("key-reused", f"this key started run {run}, with another input", "use a new key")
     response = reply(Accepted(run), 202 if new else 200)
     response.headers["Location"] = f"/api/runs/{run}"

@@ -13,7 +13,8 @@ from aiohttp.typedefs import Handler
 from agency_agents.core import events as ev
 from agency_agents.core.state import RunState
 from agency_agents.definition.agency import Agency
-from agency_agents.definition.inputs import first_field, prepare_input
+from agency_agents.definition.inputs import first_field, is_deeper, prepare_input
+from agency_agents.definition.yaml_tree import MAX_DEPTH
 from agency_agents.errors import AgencyError, StoreError, UsageError, suggest
 from agency_agents.runtime import forking
 from agency_agents.runtime.journal import CommitListener
@@ -87,10 +88,10 @@ class Service:
         agency = await self.runner.load(source, twin=self.settings.twin)
         if schedule := agency.schedule:
             try:
-                prepare_input(agency, self.scheduled_input(agency))
+                prepare_input(agency, self.scheduled_input(agency), twin=self.settings.twin)
             except UsageError as error:
                 cause = f"{schedule.at.of('input')}: the schedule of '{agency.name}' cannot start a run: {error.cause}"
-                raise UsageError(error.code, cause, "set it in the schedule's `input`, or with --input") from None
+                raise UsageError(error.code, cause, f"set it in the schedule's `input`, or {error.fix}") from None
         return agency
 
     def route(self, method: str, path: str, handler: Handler, scope: str) -> None:
@@ -219,6 +220,8 @@ class Service:
 
     def answer(self, question: str, choice: str, value: Any = None, *, by: str) -> str:
         """The answer is on disk when this returns the run's id. The first one wins."""
+        if is_deeper(value, MAX_DEPTH):
+            raise UsageError("too-deep", f"the answer is nested over {MAX_DEPTH} deep", "flatten it")
         self._may_continue(self.store.question(question).run)
         run = self.runner.send_answer(question, choice, value, by=by)
         if not self.draining:  # else the next server finds the answer
