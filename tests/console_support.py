@@ -3,6 +3,7 @@
 import asyncio
 import shutil
 from contextlib import contextmanager
+from urllib.parse import urlencode
 
 from playwright.sync_api import expect, sync_playwright
 from support import Team
@@ -10,6 +11,7 @@ from support import Team
 from agency_agents import Call, Script
 
 FLAGS = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
+FORM = {"Content-Type": "application/x-www-form-urlencoded"}
 PASS = {"verdict": "pass", "score": 9, "changes": []}
 expect.set_options(timeout=30_000)
 
@@ -35,6 +37,10 @@ def signed_in(browser, client, path="/", token=None, **options):
     expect(page.locator("footer")).to_be_attached()
     page.wait_for_load_state()
     return page
+
+
+def submit(client, path, fields=(), headers=None, **options):
+    return client.post(path, urlencode(dict(fields)), headers=FORM | (headers or {}), **options)
 
 
 def revise(where, fix):

@@ -127,7 +127,7 @@ def test_look_into_a_task_mark_the_run_and_download_its_audit_package(browser, t
 def test_each_kind_of_question_is_answered_from_the_inbox(browser, tmp_path):  # noqa: PLR0915
     team, replies = asking_team(tmp_path / "team")
     with served_here(team.folder, model=Script(**replies)) as client:
-        client.wait(run := client.start("Dear all,\r\nabout the lamps"), "waiting")
+        client.wait(run := client.start("Dear all,\r\nabout the\u200b lamps"), "waiting")
         page = signed_in(browser, client, viewport={"width": 390, "height": 800})
         assert page.evaluate("document.documentElement.scrollWidth") == 390
 
@@ -151,6 +151,7 @@ def test_each_kind_of_question_is_answered_from_the_inbox(browser, tmp_path):  #
         review.locator("[name='value.title']").fill("By hand")
         send("Review", "Accept with these edits")
 
+        expect(card("Approval").locator(".odd-note")).to_be_visible()
         unfold(card("Approval"), "Edit it first")
         card("Approval").get_by_role("spinbutton").fill("2.5")
         card("Approval").locator("[name='value.to']").fill("ann\ncy")
@@ -176,7 +177,7 @@ def test_each_kind_of_question_is_answered_from_the_inbox(browser, tmp_path):  #
         expect(page.get_by_text("Nothing is waiting for you")).to_be_visible()
 
         output = client.wait(run)["output"]
-    body = "Dear all,\r\nabout the lamps"
+    body = "Dear all,\r\nabout the\u200b lamps"
     assert output["sent"] == {"to": ["ann", "cy"], "body": body, "copies": 3, "options": {"urgent": False}}
     assert output["details"] == {"name": "007", "age": 0, "member": False, "tags": []}
     assert (output["draft"]["title"], output["route"]["queue"]) == ("By hand", "tech")
@@ -193,6 +194,7 @@ def test_of_two_people_one_wins_and_the_other_is_told(browser, team, tmp_path):
         client.wait(client.start({"amount": 900}), "waiting")
         winner, watcher = signed_in(browser, client, token=token), signed_in(browser, client)
         loser = signed_in(browser, client, java_script_enabled=False)
+        expect(winner.locator(".odd-note").first).to_be_hidden()
         press(winner.locator(".question").first, "Approve")
         client.wait(first)
 

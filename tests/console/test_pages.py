@@ -4,12 +4,15 @@ import json
 import re
 from concurrent.futures import ThreadPoolExecutor
 from html import unescape
+from itertools import chain
 from urllib.parse import urlencode
 
 import pytest
+from console_support import FORM, submit
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from server_support import served_here
+from stand_ins import chat, stand_in
 from support import Team, cli
 
 from agency_agents import Script
@@ -31,17 +34,12 @@ def send(text: str, copies: int = 1) -> str:
     "Sends."
     return f"{copies} of {text}"
 """
-FORM = {"Content-Type": "application/x-www-form-urlencoded"}
 
 
 @pytest.fixture
 def client(team):
     with served_here(team(SENDING, tools=SEND).folder) as client:
         yield client
-
-
-def submit(client, path, fields=(), headers=None, **options):
-    return client.post(path, urlencode(dict(fields)), headers=FORM | (headers or {}), **options)
 
 
 def session(client, token=None):
@@ -167,12 +165,6 @@ def test_a_write_of_unknown_outcome_is_settled_with_its_result(team):
         assert client.wait(run)["output"] == 7
 
 
-def test_characters_that_reorder_text_are_written_out(client):
-    waiting(client, "pay \u202e001")
-    assert "\u202e" not in (text := client.get("/").text)
-    assert "pay \\u202e001" in text
-
-
 def test_runs_and_questions_are_filtered_and_paged(client):
     runs = [client.start(str(n)) for n in range(53)]
     for run in runs:
@@ -242,10 +234,28 @@ def test_an_agency_shows_its_schedule_and_memory_and_an_unknown_price_as_unknown
         assert part in text
 
 
+def test_an_agency_charts_what_its_runs_cost(team):
+    with stand_in(*[chat('{"text": "hi"}', usage={"prompt_tokens": 900, "completion_tokens": 100})] * 3) as provider:
+        model = f'{{use: "openai:m", base_url: "{provider.url}/v1", price: {{input: 30, output: 200}}}}'
+        agency = team(f"models: {{default: {model}}}\nflow: {{one: {{role: w}}}}", w="Work.")
+        with served_here(agency.folder) as client:
+            run, *_ = (client.wait(client.start())["run"] for _ in range(3))
+            text, shown = client.get("/agencies/team").text, client.get(f"/runs/{run}").text
+    assert "<b>$0.0470</b>" in shown and "$0.14 in 14 days" in text and "<b>$2.00</b>" in text
+    assert [round(float(one)) for one in re.findall(r'<rect width="22" height="([^"]+)', text)] == [0] * 13 + [100]
+
+
+def test_a_run_that_ended_short_of_its_aim_is_not_shown_as_succeeded(team):
+    with served_here(team("flow: {end: {value: {outcome: escalated}}}").folder) as client:
+        client.wait(run := client.start())
+        for path in ("/runs", f"/runs/{run}"):
+            assert re.findall(r'class="status (\w+)', client.get(path).text) == ["escalated"]
+
+
 def test_every_interface_text_has_its_chinese():
     chinese = json.loads((rendering.HERE / "zh.json").read_text("utf-8"))
     sources = "".join(file.read_text("utf-8") for file in rendering.HERE.rglob("*") if file.suffix in (".html", ".py"))
-    wanted = {*re.findall(r'\b(?:_|say)\("([^"]+)"', sources), *questions.TITLES}
+    wanted = {*re.findall(r'\b(?:_|say)\("([^"]+)"', sources), *chain(*questions.TITLES.values())}
     assert wanted - chinese.keys() == set()
     assert [text for text, other in chinese.items() if text.count("{") != other.count("{")] == []
 

@@ -27,11 +27,15 @@ async def sign_out(site: Site, request: web.Request, form: Form) -> web.Response
 
 async def answer(site: Site, request: web.Request, form: Form) -> web.Response:
     run, id, choice = request.match_info["run"], request.match_info["question"], form.get("choice", "")
+    store, say = site.service.store, partial(rendering.translated, language(request))
     try:
-        value = questions.value_of(site.service.store.question(id), choice, form)
-        run = site.service.answer(id, choice, value, by=request[CALLER].name)
+        question = store.question(id)
+        if form.get("status", "stopped") != "stopped" == store.status(question.run):
+            fix = say("Load the page again. An answer would resume it.")
+            raise UsageError("too-late", say("The run has been stopped since this page was loaded."), fix)
+        run = site.service.answer(id, choice, questions.value_of(question, choice, form), by=request[CALLER].name)
     except UsageError as error:
-        state, say = site.follow(run).state, partial(rendering.translated, language(request))
+        state = site.follow(run).state
         if error.code == "unknown-question" and id in state.questions:
             first = state.answers.get(id)
             cause = say("{} answered first, and chose “{}”.", first.by, first.choice) if first else say("It is closed.")

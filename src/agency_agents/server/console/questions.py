@@ -12,25 +12,29 @@ from agency_agents.core.state import RunState
 from agency_agents.errors import UsageError
 from agency_agents.server.console import forms, rendering
 from agency_agents.server.console.following import Seen, subject
-from agency_agents.values import pretty, shorten
+from agency_agents.values import digest, leaves, pretty, shorten
 from agency_agents.views.conversation import Line
 from agency_agents.views.document import Document
 from agency_agents.views.revisions import revisions
 
 _LINES_OF_HISTORY, _TITLE = 4, 200
-TITLES = (
-    "Step '{}' wants to call {}",
-    "{} asks: {}",
-    "'{}' ({}) failed: {}",
-    "{} wants to call {}",
-    "{} asks to be granted {}",
-    "Review the output of '{}'.",
-    "{} has a plan for '{}'",
-    "The panel at '{}' has no single conclusion above {}. Choose whose to adopt.",
-    "Did this write happen? Its outcome is unknown: {}",
-    "Paused before '{}'.",
-)
-"""The journal has questions in English. A first line of one of these forms is translated."""
+TITLES = {
+    "approval": ("Step '{}' wants to call {}", "{} wants to call {}"),
+    "grant": ("{} asks to be granted {}",),
+    "review": ("Review the output of '{}'.",),
+    "plan": ("{} has a plan for '{}'",),
+    "panel": ("The panel at '{}' has no single conclusion above {}. Choose whose to adopt.",),
+    "question": ("{} asks: {}",),
+    "failure": ("'{}' ({}) failed: {}",),
+    "outcome": ("Did this write happen? Its outcome is unknown: {}",),
+    "repeat": ("At {} this run already made this write. Do it again?",),
+    "stale": ("What '{}' read has changed, but it has already written. Run it again?",),
+    "thrash": ("{} tasks were reopened, with nothing newly accepted. Go on?",),
+    "depth": ("'{}' would split its goal again, at depth {} of {}: {}",),
+    "pause": ("Paused before '{}'.",),
+    "changed-code": ("{} has changed since this run began. Use the new code?",),
+}
+"""By kind. The journal has questions in English, and a first line of one of these forms is translated."""
 
 
 def card(seen: Seen, question: Question, asked: float, language: str) -> dict[str, Any]:
@@ -49,8 +53,10 @@ def card(seen: Seen, question: Question, asked: float, language: str) -> dict[st
         "agency": state.agency.name,
         "subject": subject(state.input),
         "start": state.start,
-        "title": _translated(title.rstrip(":"), language),
+        "status": state.status,
+        "title": _translated(question.kind, title.rstrip(":"), language),
         "why": "\n".join(why).strip(),
+        "proposal": _with_all_digits(question.proposal),
         "members": members,
         "history": _history(seen, question, asked, language),
         "buttons": [choice for choice in question.choices if choice not in (*question.needs_value, *members)],
@@ -64,8 +70,13 @@ def card(seen: Seen, question: Question, asked: float, language: str) -> dict[st
     return shown | (_review(state, question) if question.kind == "review" else {})
 
 
-def _translated(title: str, language: str) -> str:
-    for form in TITLES:
+def _with_all_digits(value: Any) -> Any:
+    """A template rounds a whole number of over 127 bits."""
+    return pretty(value) if any(isinstance(one, int) and abs(one) >> 127 for _, one in leaves(value)) else value
+
+
+def _translated(kind: str, title: str, language: str) -> str:
+    for form in TITLES.get(kind, ()):
         if found := re.fullmatch("(.+?)".join(map(re.escape, form.split("{}"))), title):
             return rendering.translated(language, form, *found.groups())
     return title
@@ -118,12 +129,13 @@ def value_of(question: Question, choice: str, form: Mapping[str, str]) -> Any:
     """What a card's form gives with a choice: a comment, a value, or the proposal as edited."""
     if not (how := form.get("how")):
         is_comment = choice not in question.takes or isinstance(question.proposal, dict)
-        return form.get("comment", "").replace("\r\n", "\n").strip() if is_comment else None
+        comment = form.get("comment", "").replace("\r\n", "\n").strip() if is_comment else ""
+        return f"“{comment}”" if comment.startswith("{") else comment  # or it would be read as an edit
     if not _is_edit(question, choice):
         return forms.read(_fields(question, choice), None, form)
     proposal = question.proposal
     edited = forms.read(forms.whole(proposal) if how == "whole" else _fields(question, choice), proposal, form)
-    if edited == proposal:
+    if digest(edited) == digest(proposal):  # to Python, 1 is True
         return None
     if not (isinstance(proposal, dict) and edits.WHOLE in proposal):
         return {edits.WHOLE: edited}  # given field by field, one that was taken out would stay

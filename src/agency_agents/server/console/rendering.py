@@ -3,6 +3,7 @@
 import re
 from datetime import datetime, tzinfo
 from functools import cache, partial
+from html import escape
 from pathlib import Path
 from typing import Any
 
@@ -10,10 +11,12 @@ import minijinja
 import msgspec
 from rich.cells import cell_len, set_cell_size
 
+from agency_agents.core.events import outcome_of
 from agency_agents.core.usage import Usage
 from agency_agents.values import as_text, digest, pretty, shorten, visible
 from agency_agents.views import layout, page
 from agency_agents.views.document import Document, about, is_link
+from agency_agents.views.exact import exact
 from agency_agents.views.result import Spend
 
 HERE = Path(__file__).parent
@@ -42,7 +45,6 @@ def render(template: str, language: str, zone: tzinfo | None, /, **values: Any) 
     def when(at: float, form: str = "%Y-%m-%d %H:%M") -> str:
         return datetime.fromtimestamp(at, zone).strftime(form)
 
-    # A control character could make an approval's arguments read as something else.
     return visible(_environment(language).render_template(template, when=when, **values))
 
 
@@ -55,10 +57,12 @@ def _environment(language: str) -> minijinja.Environment:
         "json": pretty,
         "text": as_text,
         "fitted": _fitted,
+        "exact": lambda text: minijinja.safe(exact(escape(text), '<mark class="odd">{}</mark>')),
     }
     known = {
         "_": partial(translated, language),
         "language": language,
+        "outcome_of": outcome_of,
         "box": {"width": layout.WIDTH, "height": layout.HEIGHT},
         "edition": digest([asset("console.css"), asset("console.js")], 8),
     }
