@@ -13,13 +13,14 @@ from agency_agents.definition.inputs import typed
 from agency_agents.definition.schemas import inline, properties_of
 from agency_agents.errors import UsageError
 from agency_agents.values import Schema, pretty
+from agency_agents.views.exact import exact
 
 EDIT, LATER = "edit", "later"
 
 
 def describe(question: Question) -> str:
     choices = "|".join(question.choices)
-    lines = [f"{question.id} ({question.kind}, run {question.run})", question.text]
+    lines = [f"{question.id} ({question.kind}, run {question.run})", exact(question.text)]
     if question.deadline and question.default:
         when = time.strftime("%Y-%m-%d %H:%M", time.localtime(question.deadline))
         lines.append(f"Unanswered by {when}, it counts as '{question.default[0]}'.")
@@ -30,7 +31,7 @@ def describe(question: Question) -> str:
 
 def ask(question: Question) -> tuple[str, Any] | None:
     """A valid choice and its value, or None to leave the question in the inbox."""
-    say(f"\n{question.text}")
+    say(f"\n{exact(question.text)}")
     draft = pretty(question.proposal)
     choice = "answer" if question.kind == "ask" else _choose(question)
     while choice != LATER:
