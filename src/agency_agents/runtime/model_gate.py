@@ -1,6 +1,7 @@
 """A model call's way through the gate."""
 
 import hashlib
+from functools import lru_cache
 
 import msgspec
 
@@ -18,6 +19,8 @@ from agency_agents.runtime.run import Failure
 
 _PROVIDER_TOKENS = 400
 """What a provider may add around a request: its chat template and tool instructions."""
+_shared = lru_cache(maxsize=64)(msgspec.Raw)
+"""A run's state keeps the frame of each call, and most are the same."""
 
 
 async def call_model(job: Job, frame: Frame, messages: tuple[Message, ...], follows: str, known: int) -> Reply:
@@ -25,21 +28,23 @@ async def call_model(job: Job, frame: Frame, messages: tuple[Message, ...], foll
     run, spec = job.run, job.attempt.model
     assert spec
     model = job.stage.model(spec)
-    stored = msgspec.Raw(msgspec.json.encode(frame))  # it can be large, so it is encoded once
+    stored = _shared(msgspec.json.encode(frame))  # it can be large, so it is encoded once
     encoded = msgspec.json.encode((spec.use, stored, messages))
     hash = hashlib.sha256(encoded).hexdigest()[:16]
+    size = len(encoded)
+    del encoded  # or it would be held for as long as the call takes
     notes = earlier.notes_seen if (earlier := run.state.calls.get(job.key)) else len(run.state.notes)
     cap = _output_cap(job, frame, messages)
 
     def worst_case() -> Usage | None:
-        if (room := ledger.planners_room(job, len(encoded), cap)) is None:
+        if (room := ledger.planners_room(job, size, cap)) is None:
             return None
         # No tokeniser makes more than a token of a byte, so this bound always holds.
-        worst = ledger.model_call(run, len(encoded) + _PROVIDER_TOKENS, room, spec.price)
+        worst = ledger.model_call(run, size + _PROVIDER_TOKENS, room, spec.price)
         if worst.output_tokens == room and not exceeded(run.state.budget, run.state.spent + worst):
             return worst
         bound = _closer_bound(model, frame, messages, run.state.calls.get(follows), known)
-        return ledger.model_call(run, min(len(encoded), bound) + _PROVIDER_TOKENS, room, spec.price)
+        return ledger.model_call(run, min(size, bound) + _PROVIDER_TOKENS, room, spec.price)
 
     async def send(here: Job) -> Call:
         try:

@@ -1,6 +1,7 @@
 """The Runner: what the command line and Python programs use to start and continue runs."""
 
 import asyncio
+import gc
 import getpass
 import secrets
 import time
@@ -33,6 +34,7 @@ from agency_agents.store import registry
 from agency_agents.store.store import Store, Tail, located
 from agency_agents.views.result import Result, result_of
 
+_MANY_RUNS, _GC_THRESHOLD = 100, 100_000
 _POLL_SECONDS = 0.1
 _STOP_SECONDS = 10
 _PROGRAMS_KEPT = 32
@@ -74,6 +76,7 @@ class Runner:
         self._programs: dict[int, Program] = {}
         self._active: dict[str, Driver] = {}
         self._poller: asyncio.TimerHandle | None = None
+        self._usual_gc = 0
         self.workers: workers.Workers | None = None
         if workers.are_named() and located(store) == located(None) and not (faults or isinstance(model, Model)):
             self.workers = workers.Workers(self.store, self.listeners, self.on_commit, say)
@@ -307,6 +310,7 @@ class Runner:
     async def _work(self, driver: Driver) -> None:
         state, tail = driver.state, driver.run.journal.tail
         self._active[state.id] = driver
+        self._pace_gc()
         if self._draining:
             driver.run.halt("running", "drained", "")
         if pool := driver.run.pool:
@@ -317,12 +321,22 @@ class Runner:
             await driver.drive()
         finally:
             del self._active[state.id]
+            self._pace_gc()
             if pool:
                 pool.leave(state)
             driver.run.journal.on_error = None  # no cycle, so its memory is freed at once
             self._let_go(tail)
         if self.workers and tail.ticket and state.status == "running":
             self.workers.wake(state, tail.ticket)
+
+    def _pace_gc(self) -> None:
+        """Runs leave few cycles, yet many at once spend half their time in the collector. It is put back after them."""
+        if len(self._active) >= _MANY_RUNS and 0 < (usual := gc.get_threshold()[0]) < _GC_THRESHOLD:
+            self._usual_gc = usual
+            gc.set_threshold(_GC_THRESHOLD)
+        elif self._usual_gc and not self._active:
+            gc.set_threshold(self._usual_gc)
+            self._usual_gc = 0
 
     def _poll(self) -> None:
         loop = asyncio.get_running_loop()
