@@ -25,7 +25,8 @@ def asked():
 
 def test_a_second_process_does_without_the_list_until_the_day_ends(kept):
     assert (asked(), asked()) == (["0.15", "True"], ["0.15", "False"])
-    assert "hunter2" not in (text := kept.read_text())
+    text = kept.read_text()
+    assert "hunter2" not in text
     kept.write_text(text.replace('{"20', '{"19', 1).replace("0.15", "9"))
     assert asked() == ["0.15", "True"]
 
