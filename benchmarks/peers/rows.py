@@ -8,7 +8,7 @@ import work
 from harness import OURS, PEERS, Unfinished
 
 SLOW = ("pydantic_dbos", "crewai")
-"""These run fewer chains one after another, and never a graph, which their adapters would run in a line."""
+"""They would take minutes over 1,000 chains, and their adapters would run a graph in a line."""
 
 
 class Goal(NamedTuple):
@@ -48,7 +48,7 @@ GOALS = {
 
 
 def chain(bench):
-    count = bench.scaled(15 if bench.peer in SLOW else 150)
+    count = bench.scaled(15 if bench.peer in SLOW else 100)
     trials = [bench.trial("note", "chains", count, False) for _ in range(bench.scaled(3))]
     figures = {
         "step_cpu": median(trial["cpu"] for trial in trials) * 1000 / count / len(work.CHAIN),
@@ -58,6 +58,8 @@ def chain(bench):
 
 
 def many(bench):
+    if bench.peer in SLOW:
+        return {}
     trial = bench.trial("slow", "chains", bench.scaled(1000), True)
     names = {"many_cpu": "cpu", "many_wall": "wall", "many_memory": "megabytes", "many_failures": "failures"}
     return {goal: trial[name] for goal, name in names.items()}

@@ -14,7 +14,7 @@ from collections import Counter
 import work
 from aiohttp import web
 
-RUNAWAY_CALLS = 50
+RUNAWAY_CALLS = 60
 TOKEN = re.compile(r" ?\w+| ?[^\w\s]+|\s+")
 """A word or a run of punctuation, as tokenisers split text before they merge it."""
 ON_REQUEST = {"_status": "done", "_note": "", "score": 7, "kind": "style", "priority": "low", "reopen": None}
