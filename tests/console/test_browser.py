@@ -208,6 +208,21 @@ def test_of_two_people_one_wins_and_the_other_is_told(browser, team, tmp_path):
     assert (tmp_path / "paid").read_text() == "5 "
 
 
+def test_a_question_that_has_just_appeared_takes_no_tap(browser, team):
+    with served_here(team(PAYING, tools=PAY).folder) as client:
+        page = signed_in(browser, client)
+        page.evaluate("""() => void new MutationObserver(() => {
+            const button = document.querySelector(".question button");
+            if (button) window.atFirst ??= getComputedStyle(button).pointerEvents;
+        }).observe(document.body, {subtree: true, childList: true})""")
+        run = client.start({"amount": 5})
+        expect(page.locator(".question")).to_be_visible()
+        assert page.evaluate("window.atFirst") == "none"
+        press(page, "Approve")
+        client.wait(run)
+        expect(page.locator("#answered")).to_be_visible()
+
+
 def test_fork_from_a_task_and_with_its_output_edited(browser, team):
     agency = team("flow:\n  one: {role: first}\n  two: {role: second, reads: [one]}", first="Go.", second="Go on.")
     model = Script(first=[{"text": "Once."}], second=[{"text": "Old."}, {"text": "New."}, {"text": "Newer."}])

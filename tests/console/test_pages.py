@@ -107,7 +107,7 @@ def test_a_form_needs_its_sessions_key_and_the_servers_origin(client):
     assert client.wait(run)["output"] == "2 of hello"
 
 
-def test_each_form_needs_the_scope_of_its_api_call(client):
+def test_each_page_and_form_needs_the_scope_of_its_api_call(client):
     run, path = waiting(client)
     reader, answerer, starter = new_token("a", "read"), new_token("b", "read,answer"), new_token("c", "read,start")
     paths = [
@@ -117,6 +117,11 @@ def test_each_form_needs_the_scope_of_its_api_call(client):
     ]
     assert {submit(client, one, {"choice": "approve"}, token=reader).status for one in paths} == {403}
     assert {submit(client, paths[-1], {"step": "sent"}, token=one).status for one in (answerer, starter)} == {403}
+    pages = ("/", "/runs", f"/runs/{run}", f"/runs/{run}/audit.zip", "/agencies", "/agencies/team")
+    blind = new_token("e", "start,answer")
+    assert {client.get(one, token=blind, headers=how).status for one in pages for how in ({}, {"Seen": ""})} == {403}
+    assert submit(client, path, {"choice": "approve"}, token=starter).status == 403
+    assert submit(client, "/agencies/team/runs", {"value.text": "x"}, token=answerer).status == 403
     assert 'name="choice"' not in client.get("/", token=reader).text
     assert submit(client, "/sign-in", {"token": new_token("d", "start")}, token="").status == 403
 
@@ -250,6 +255,14 @@ def test_a_run_that_ended_short_of_its_aim_is_not_shown_as_succeeded(team):
         client.wait(run := client.start())
         for path in ("/runs", f"/runs/{run}"):
             assert re.findall(r'class="status (\w+)', client.get(path).text) == ["escalated"]
+
+
+def test_skipped_steps_are_explained_at_the_top_only_where_they_leave_no_output(team):
+    flow = "input: {go: boolean}\nflow: {a: {value: 1, when: 'false'}, b: {value: 2, when: input.go}}\noutput: b"
+    with served_here(team(flow).folder) as client:
+        for go in (True, False):
+            client.wait(run := client.start({"go": go}))
+            assert ('id="reason"' in client.get(f"/runs/{run}").text) is not go
 
 
 def test_every_interface_text_has_its_chinese():
