@@ -12,7 +12,7 @@ from agency_agents.definition.agency import Schedule
 from agency_agents.definition.triggers import last_tick, ticks
 from agency_agents.errors import UsageError
 from agency_agents.server import access, api
-from agency_agents.server.schedules import Ticker
+from agency_agents.server.schedules import ticker_of
 
 FLOW = "input: {text: string}\nflow: {said: {value: '{{ input.text }}'}}\n"
 
@@ -32,7 +32,7 @@ def clocked(agency):
 
         def at(when):
             before, now = len(client.runs()), utc(when) if isinstance(when, str) else when
-            client.do(Ticker(client.service, "team", lambda: now).look())
+            client.do(ticker_of(client.service).look(client.do(client.service.agency("team")), now))
             until(lambda: not client.service.under_way)
             return len(client.runs()) - before
 

@@ -9,15 +9,22 @@ import ssl
 import subprocess
 import time
 from contextlib import closing
+from datetime import UTC, datetime
+from itertools import takewhile
 from pathlib import Path
 
 import aiohttp
 import pytest
 from store_servers import free_port, is_listening, relay, until
 from support import cli
+from temporalio.api.workflowservice.v1 import ListScheduleMatchingTimesRequest
 from temporalio.client import Client
+from temporalio.service import RPCError
 
 from agency_agents import Runner
+from agency_agents.definition.agency import Agency, Schedule
+from agency_agents.definition.triggers import ticks
+from agency_agents.runtime import timetable
 from agency_agents.store import listing
 from agency_agents.store.store import Store
 
@@ -103,6 +110,66 @@ def test_a_deadline_is_a_timer_in_temporal(team, store, crew, temporal):
     assert "casual" in str(store.state(run).move.output.value)
     scheduled = [e.activity_task_scheduled_event_attributes.activity_type.name for e in history(temporal, run).events]
     assert list(filter(None, scheduled)) == ["advance", "expire"]
+
+
+def test_a_schedule_is_temporals_and_needs_no_server(team, store, crew, temporal):
+    agency = team(CHAIN + "schedule: '* * * * * *'", tools=TOOLS)
+    written = (agency.folder / "agency.yaml").read_text("utf-8")
+
+    def hours():
+        """Of the schedule that Temporal has."""
+
+        async def describe():
+            handle = (await Client.connect(temporal.address)).get_schedule_handle(f"agency-{name}")
+            return [calendar.hour[0].start for calendar in (await handle.describe()).schedule.spec.calendars]
+
+        try:
+            return asyncio.run(describe())
+        except RPCError as error:
+            return error.status.name
+
+    Path("hold-a").touch()
+    workers = crew.workers(2, agency.folder, "--input", "word=tick", "--shadow")
+    until(lambda: any("is held until" in worker.log.read_text() for worker in workers))
+    (first,) = store.runs(9)
+    name, start = store.state(first).agency.name, store.state(first).start
+    assert (start.by, start.shadow, start.input.value, len(hours())) == ("the schedule", True, {"word": "tick"}, 24)
+    Path("hold-a").unlink()
+    until(lambda: len(store.runs(9)) >= 2)
+    assert store.status(first) == "succeeded" and history(temporal, first).events
+
+    agency.write("agency.yaml", written.replace("'* * * * * *'", "{cron: '0 10 * * *', timezone: Asia/Shanghai}"))
+    until(lambda: hours() == [2])
+    agency.write("agency.yaml", written.partition("schedule:")[0])
+    until(lambda: hours() == "NOT_FOUND")
+
+
+@pytest.mark.parametrize(
+    ("cron", "zone"),
+    [
+        ("30 2 * * *", "America/New_York"),
+        ("30 1 * * *", "America/New_York"),
+        ("30 2 * * *", "Europe/Paris"),
+        ("15 2 * * 0", "Australia/Lord_Howe"),
+        ("0 0 13,L * FRI", "America/Havana"),
+        ("7 */30 2 * * *", "Europe/Paris"),
+    ],
+)
+def test_temporal_wakes_a_worker_at_every_tick_of_a_year(temporal, cron, zone):
+    schedule, now = Schedule(cron=cron, timezone=zone), time.time()
+    agency, end = Agency(name=os.urandom(4).hex(), schedule=schedule), now + 366 * timetable.DAY
+
+    async def wakings():
+        await timetable.publish(client := await Client.connect(temporal.address), agency, "")
+        found, start = [], now
+        while start < end:  # it lists 1,000 at most
+            times = {"start_time": start, "end_time": (start := start + 100 * timetable.DAY)}
+            times = {key: datetime.fromtimestamp(at, UTC) for key, at in times.items()}
+            asked = ListScheduleMatchingTimesRequest(namespace="default", schedule_id=f"agency-{agency.name}", **times)
+            found += (await client.workflow_service.list_schedule_matching_times(asked)).start_time
+        return {at.seconds for at in found}
+
+    assert set() < set(takewhile(lambda tick: tick < end, ticks(schedule, now + 1))) <= asyncio.run(wakings())
 
 
 def test_a_lost_wake_up_strands_no_run(team, store, crew, temporal, monkeypatch):
@@ -194,6 +261,8 @@ def test_a_worker_says_what_it_lacks(team, monkeypatch):
     assert cli("worker", folder, "--json").json["error"]["code"] == "no-temporal"
     monkeypatch.setenv("AGENCY_TEMPORAL", f"127.0.0.1:{free_port()}")
     assert "cannot reach Temporal" in cli("worker", folder).stderr
+    folder = team("input: {word: string}\nflow: {a: {value: a}}\nschedule: 0 10 * * *").folder
+    assert "cannot start a run: the input 'word' is missing" in cli("worker", folder).stderr
 
 
 def test_two_servers_take_a_webhook_once_and_a_worker_runs_it(team, store, crew):

@@ -4,7 +4,7 @@ import os
 
 import click
 
-from agency_agents.cli.common import json_option, out, out_json, say
+from agency_agents.cli.common import json_option, model_choice, model_option, out, out_json, pairs, say
 
 
 @click.command()
@@ -16,9 +16,18 @@ from agency_agents.cli.common import json_option, out, out_json, say
     "--drain", default=20.0, type=click.FloatRange(0, 86_400), show_default=True, metavar="SECONDS",
     help="On SIGTERM or Ctrl-C: how long calls under way may take.",
 )  # fmt: skip
+@click.option("--input", "inputs", multiple=True, metavar="KEY=VALUE", help="One field of a scheduled run's input.")
+@model_option
+@click.option("--twin", is_flag=True, help="Scheduled runs use stand-ins for models and outside tools.")
+@click.option("--shadow", is_flag=True, help="Scheduled runs record writes instead of making them.")
 @json_option
-def worker(agencies: tuple[str, ...], concurrency: int, drain: float, as_json: bool) -> None:
-    """Run these agencies' runs, as one of many machines.
+def worker(
+    agencies: tuple[str, ...], concurrency: int, drain: float, inputs: tuple[str, ...], models: tuple[str, ...],
+    twin: bool, shadow: bool, as_json: bool,
+) -> None:  # fmt: skip
+    """Run these agencies' runs and schedules, as one of many machines.
+
+    --input, --model, --twin and --shadow are for the runs that schedules start. Other runs bring their own.
 
     \b
       export AGENCY_STORE=postgresql://agency@db/agency AGENCY_TEMPORAL=temporal:7233
@@ -34,7 +43,10 @@ def worker(agencies: tuple[str, ...], concurrency: int, drain: float, as_json: b
         fix = "set AGENCY_TEMPORAL to its HOST:PORT, or use `agency serve` on one machine"
         raise UsageError("no-temporal", "a worker gets its runs from Temporal, and none is named", fix)
     workers.need_sdk()
+    from agency_agents.runtime.served import Mode
     from agency_agents.runtime.worker import Worker
+
+    mode = Mode(twin=twin, shadow=shadow, input=pairs(inputs, "--input"))
 
     async def work() -> None:
         loop, told_to_end = asyncio.get_running_loop(), asyncio.Event()
@@ -50,9 +62,8 @@ def worker(agencies: tuple[str, ...], concurrency: int, drain: float, as_json: b
             if as_json:
                 out_json({"agencies": list(one.agencies), "store": one.store.db.place})
 
-        async with Worker(say) as one:
-            for agency in agencies:
-                await one.add(agency)
+        async with Worker(say, mode, model_choice(models)) as one:
+            await one.add(agencies)
             await one.work(concurrency, ready, told_to_end, drain)
 
     asyncio.run(work())

@@ -1,4 +1,4 @@
-"""What Temporal sees: one workflow for each ticket, and nothing in it but ids and times."""
+"""What Temporal sees: a workflow for each ticket and each tick, and nothing in them but ids and times."""
 
 import os
 from contextlib import suppress
@@ -16,7 +16,7 @@ from agency_agents.store.database import Database
 
 SILENCE = timedelta(seconds=6)
 """After this long with no heartbeat, a run goes to another worker."""
-_REPLY = timedelta(seconds=5)
+REPLY = timedelta(seconds=5)
 _AGAIN = RetryPolicy(timedelta(seconds=0.2), 1.05, timedelta(seconds=5))
 _NO_LIMIT = timedelta(days=3650)
 """A run is limited by its own budget."""
@@ -28,15 +28,23 @@ class RunWorkflow:
 
     @workflow.run
     async def run(self, run: str, ticket: int) -> None:
-        if deadline := await self._activity("advance", run, ticket):
+        if deadline := await _activity("advance", run, ticket):
             await workflow.sleep(max(deadline - workflow.time(), 0.001))
-            await self._activity("expire", run)
+            await _activity("expire", run)
 
-    async def _activity(self, name: str, *arguments: str | int) -> float | None:
-        result: float | None = await workflow.execute_activity(
-            name, args=arguments, start_to_close_timeout=_NO_LIMIT, heartbeat_timeout=SILENCE, retry_policy=_AGAIN
-        )
-        return result
+
+@workflow.defn(name="agency-tick", sandboxed=False)
+class TickWorkflow:
+    @workflow.run
+    async def run(self, rule: str) -> None:
+        await _activity("tick", rule, workflow.time())
+
+
+async def _activity(name: str, *arguments: str | float) -> float | None:
+    result: float | None = await workflow.execute_activity(
+        name, args=arguments, start_to_close_timeout=_NO_LIMIT, heartbeat_timeout=SILENCE, retry_policy=_AGAIN
+    )
+    return result
 
 
 def queue_of(agency: str) -> str:
@@ -63,7 +71,7 @@ async def wake(client: Client, db: Database, agency: str, run: str, ticket: int)
             args=(run, ticket),
             id=f"{run}/{ticket}",
             task_queue=queue_of(agency),
-            task_timeout=_REPLY,
-            rpc_timeout=_REPLY,
+            task_timeout=REPLY,
+            rpc_timeout=REPLY,
         )
     tickets.note_announced(db, run, ticket)

@@ -6,9 +6,10 @@ comes twice, late, or to a worker that was frozen does no harm.
 
 import asyncio
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from datetime import timedelta
 from pathlib import Path
+from typing import Any
 
 import temporalio.worker
 from temporalio import activity
@@ -20,10 +21,13 @@ from agency_agents.core import events as ev
 from agency_agents.core.state import RunState
 from agency_agents.definition import code
 from agency_agents.definition.agency import Agency
-from agency_agents.errors import AgencyError, SetupError, StoreError, UsageError
-from agency_agents.runtime import temporal
+from agency_agents.errors import AgencyError, SetupError, StoreError
+from agency_agents.runtime import served, temporal, timetable, workers
+from agency_agents.runtime.loading import ModelChoice
 from agency_agents.runtime.moving import moved
+from agency_agents.runtime.run import Run
 from agency_agents.runtime.runner import Runner
+from agency_agents.runtime.ticking import BY, Ticker
 from agency_agents.store import tickets
 from agency_agents.store.store import Tail
 from agency_agents.views.result import Result
@@ -38,21 +42,37 @@ _WORKFLOW_TASKS = 20
 
 
 class Worker(Runner):
-    def __init__(self, say: Callable[[str], None]) -> None:
-        super().__init__(say=say)
-        self.workers = None
-        self.agencies: dict[str, Agency] = {}
+    def __init__(self, say: Callable[[str], None], mode: served.Mode, model: ModelChoice = None) -> None:
+        """`mode` and `model` are for the runs that it starts, which are the ticks of schedules."""
+        super().__init__(say=say, model=model)
+        self.workers, self._mode = None, mode
+        self.agencies: dict[str, served.Served] = {}
         self._under_way: dict[str, asyncio.Task[Result]] = {}
+        self._ticker = Ticker(self.store, mode, self._start_tick, say)
+        self._published: dict[str, str] = {}
+        """By agency: the rule that this worker last gave Temporal."""
+        self._lacks: dict[str, bool] = {}
+        self._said: dict[str, str] = {}
 
-    async def add(self, source: str) -> None:
+    async def add(self, sources: tuple[str, ...]) -> None:
+        for source in sources:
+            await served.add(self.agencies, source, self._load, self._say)
+        self._mode.check_input(self.agencies)
+
+    async def _load(self, source: str) -> Agency:
         """What this machine lacks is only a warning: runs bring their own models, and may be on twins."""
         agency, warnings = await self.check(source)
-        if other := self.agencies.get(agency.name):
-            cause = f"{other.folder} and {agency.folder} are both named '{agency.name}'"
-            raise UsageError("name-taken", cause, "give one another `name` in its agency.yaml")
-        self.agencies[agency.name] = agency
+        self._mode.check_schedule(agency)
+        self._lacks[agency.name] = not self._mode.twin and not all(warning.note for warning in warnings)
         for warning in warnings:
             self._say(f"warning: {warning}")
+        return agency
+
+    def _warn(self, about: str, error: Exception) -> None:
+        """Once, of what is tried again and again."""
+        if self._said.get(about) != (said := self.world.redact(str(error) or repr(error))):
+            self._say(f"warning: {about}: {said}")
+        self._said[about] = said
 
     async def work(self, at_once: int, ready: Callable[[], None], until: asyncio.Event, drain_seconds: float) -> None:
         client = await temporal.connect()
@@ -71,20 +91,16 @@ class Worker(Runner):
             raise SetupError("temporal", f"the worker cannot go on: {error}", fix)
 
     def _poller_for(self, client: Client, agency: str, at_once: int, drain_seconds: float) -> temporalio.worker.Worker:
+        here = self.agencies[agency]
+
         @activity.defn
         async def advance(run: str, ticket: int) -> float | None:
-            beating = asyncio.create_task(_beat())
-            try:
-                await self._advance(self.agencies[agency], run, ticket, activity.info().attempt > _OFFERS)
-                if tickets.held(self.store.db, run) != ticket:
-                    return tickets.deadline(self.store.db, run)
-            except asyncio.CancelledError:
-                pass  # the SDK would log a traceback
-            except Exception as error:
-                self._say(f"{run}: {error}")
-            finally:
-                beating.cancel()
-            raise ApplicationError("the run is not finished", category=ApplicationErrorCategory.BENIGN)
+            await self._attempt(run, self._advance(here.agency, run, ticket))
+            return tickets.deadline(self.store.db, run)
+
+        @activity.defn
+        async def tick(rule: str, at: float) -> None:
+            await self._attempt(f"the schedule of '{agency}'", self._tick(client, here, rule, at))
 
         @activity.defn
         async def expire(run: str) -> None:
@@ -94,8 +110,8 @@ class Worker(Runner):
         return temporalio.worker.Worker(
             client,
             task_queue=temporal.queue_of(agency),
-            workflows=[temporal.RunWorkflow],
-            activities=[advance, expire],
+            workflows=[temporal.RunWorkflow, temporal.TickWorkflow],
+            activities=[advance, expire, tick],
             max_concurrent_activities=at_once,
             # Keep the workflow cache on: without it, tasks queue up inside the SDK and time out.
             max_concurrent_workflow_tasks=_WORKFLOW_TASKS,
@@ -106,10 +122,29 @@ class Worker(Runner):
             graceful_shutdown_timeout=timedelta(seconds=drain_seconds) + temporal.SILENCE,
         )
 
-    async def _advance(self, here: Agency, run: str, ticket: int, last_offer: bool) -> None:
-        if tickets.held(self.store.db, run) != ticket or not (tail := await self._claim(run, ticket)):
-            return
-        self._under_way[run] = work = asyncio.create_task(self._take_up(here, tail, last_offer))
+    async def _attempt(self, about: str, work: Awaitable[bool]) -> None:
+        """Temporal offers the activity again until its work says that it is finished."""
+        beating = asyncio.create_task(_beat())
+        try:
+            if await work:
+                self._said.pop(about, None)
+                return
+        except asyncio.CancelledError:
+            pass  # the SDK would log a traceback
+        except Exception as error:
+            self._warn(about, error)
+        finally:
+            beating.cancel()
+        raise ApplicationError("it is not finished", category=ApplicationErrorCategory.BENIGN)
+
+    async def _advance(self, here: Agency, run: str, ticket: int) -> bool:
+        if tail := await self._claim(run, ticket):
+            await self._work_on(here, tail)
+        return tickets.held(self.store.db, run) != ticket
+
+    async def _work_on(self, here: Agency, tail: Tail) -> None:
+        run = tail.run
+        self._under_way[run] = work = asyncio.create_task(self._take_up(here, tail, _is_last_offer()))
         work.add_done_callback(lambda _: self._under_way.pop(run))
         self.background.add(work)
         work.add_done_callback(self._finished)
@@ -150,25 +185,69 @@ class Worker(Runner):
         if ticket := tickets.issue(self.store.db, run):
             await temporal.wake(client, self.store.db, agency, run, ticket)
 
+    async def _tick(self, client: Client, here: served.Served, rule: str, at: float) -> bool:
+        agency = await here.current()
+        if rule != self._rule(agency):
+            if not _is_last_offer():  # in the middle of an upgrade, it is for the workers that agree with it
+                return False
+            self._published.pop(agency.name, None)
+        done = await self._ticker.look(agency, max(at, time.time()))  # this clock may be behind Temporal's
+        await self._announce(client, agency.name, time.time())
+        return done
+
+    async def _start_tick(self, agency: Agency, input: dict[str, Any], name: str) -> str:
+        if earlier := self.store.run_named(name):
+            return earlier
+        source = agency.folder if self._lacks[agency.name] else agency  # loading it again says what is lacking
+        return await self.start(source, input, name=name, by=BY, twin=self._mode.twin, shadow=self._mode.shadow)
+
+    async def _prepare(self, run: Run) -> None:
+        if run.journal.tail.seq:
+            await super()._prepare(run)
+        else:  # a tick's run is dispatched like any other
+            workers.hand_over(run)
+
+    def _rule(self, agency: Agency) -> str:
+        schedule = agency.schedule
+        return self._mode.name_for("rule", agency, schedule and [schedule.cron, schedule.timezone])
+
+    async def _announce(self, client: Client, agency: str, before: float, doubt_all: bool = False) -> None:
+        for run, ticket in tickets.unannounced(self.store.db, agency, before, doubt_all):
+            await temporal.wake(client, self.store.db, agency, run, ticket)
+
     async def _sweep(self, client: Client) -> None:
         """Temporal cannot share the store's commit, so a wake-up that a crash has lost is sent again.
 
         The first sweep sends them all, in case Temporal has lost its own data.
         """
-        said, first = "", True
+        first = True
         while not self._draining:
             before = time.time() - _SWEEP_SECONDS
             try:
                 for agency in self.agencies:
                     for run in tickets.owed(self.store.db, agency, before):
                         await self._reissue(client, agency, run)
-                    for run, ticket in tickets.unannounced(self.store.db, agency, before, first):
-                        await temporal.wake(client, self.store.db, agency, run, ticket)
+                    await self._announce(client, agency, before, first)
                 first = False
+                for here in self.agencies.values():
+                    await self._publish(client, await here.current())
+                self._said.pop("this worker", None)
             except (StoreError, RPCError) as error:
-                if said != (said := str(error)):
-                    self._say(f"warning: {error}")
+                self._warn("this worker", error)
             await asyncio.sleep(_SWEEP_SECONDS)
+
+    async def _publish(self, client: Client, agency: Agency) -> None:
+        """When it changes, and each month, since the dates of clock changes do."""
+        rule = self._rule(agency)
+        if self._published.get(agency.name) != (version := rule + time.strftime(" %m")):
+            if not agency.schedule:  # so that the ticks in between are not missed ones, should it come back
+                await self._ticker.look(agency, time.time())
+            await timetable.publish(client, agency, rule)
+            self._published[agency.name] = version
+
+
+def _is_last_offer() -> bool:
+    return activity.info().attempt > _OFFERS
 
 
 async def _beat() -> None:

@@ -34,6 +34,11 @@ def need_sdk() -> None:
         raise SetupError.missing_extra("temporal", "AGENCY_TEMPORAL")
 
 
+def hand_over(run: Run) -> None:
+    run.journal.tail.ticket = run.journal.tail.seq + 1
+    run.halt("running", "queued", "")
+
+
 @dataclass
 class _Followed:
     state: RunState
@@ -59,8 +64,7 @@ class Workers:
         if run.pool or any(agency.script for agency in run.state.agency.tree()):
             return False
         need_sdk()
-        run.journal.tail.ticket = run.journal.tail.seq + 1
-        run.halt("running", "queued", "")
+        hand_over(run)
         return True
 
     def wake(self, state: RunState, ticket: int) -> None:

@@ -7,11 +7,10 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from aiohttp import web
 from yarl import URL
 
-from agency_agents.errors import SetupError, UsageError, suggest
+from agency_agents.errors import SetupError
 from agency_agents.runtime.runner import Runner
 from agency_agents.server import access, api, metrics, schedules, upkeep
 from agency_agents.server.console import routes
-from agency_agents.server.served import fields_of
 from agency_agents.server.service import Service, Settings, explained
 from agency_agents.server.telling import telling
 
@@ -31,9 +30,7 @@ async def serving(
     service = Service(runner, settings, say)
     for source in agencies:
         await service.add(source)
-    fields = [name for served in service.agencies.values() for name in fields_of(served.agency)]
-    for name in settings.input.keys() - fields:
-        raise UsageError("bad-input", f"no agency here has an input '{name}'", suggest(name, fields, "inputs"))
+    settings.check_input(service.agencies)
     for attach in parts:
         attach(service)
     # A handler is never cancelled when its client leaves, or a run could be on disk and not under way.

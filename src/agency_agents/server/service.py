@@ -1,7 +1,6 @@
 """The Service: the Runner and the served agencies, with what every part of the server does to them."""
 
 import asyncio
-import os
 import traceback
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
@@ -13,17 +12,17 @@ from aiohttp.typedefs import Handler
 from agency_agents.core import events as ev
 from agency_agents.core.state import RunState
 from agency_agents.definition.agency import Agency
-from agency_agents.definition.inputs import first_field, is_deeper, prepare_input
+from agency_agents.definition.inputs import first_field, is_deeper
 from agency_agents.definition.yaml_tree import MAX_DEPTH
 from agency_agents.errors import AgencyError, StoreError, UsageError, suggest
 from agency_agents.runtime import forking
 from agency_agents.runtime.journal import CommitListener
 from agency_agents.runtime.ledger import changed_budget
 from agency_agents.runtime.runner import Runner
+from agency_agents.runtime.served import Mode, Served, add, fields_of
 from agency_agents.runtime.starting import Options
-from agency_agents.server.served import Served, confined, fields_of
+from agency_agents.server.served import confined
 from agency_agents.store import journals
-from agency_agents.values import digest
 
 MAX_BODY_BYTES = 10_000_000
 ANY, PUBLIC = "any", "public"
@@ -32,17 +31,13 @@ _POLL_SECONDS = 0.1
 
 
 @dataclass(frozen=True, kw_only=True)
-class Settings:
+class Settings(Mode):
     host: str = "127.0.0.1"
     port: int = 8750
     url: str = ""
     """Where people reach the server, if not at its host and port."""
     allowed_hosts: tuple[str, ...] = ()
     token: str = field(default="", repr=False)
-    twin: bool = False
-    shadow: bool = False
-    input: Mapping[str, Any] = field(default_factory=dict)
-    """For every run of an agency that has such a field."""
     queue: int = 2000
     """Runs under way in this process."""
     drain_seconds: float = 20
@@ -78,20 +73,12 @@ class Service:
     # Adding to the server
 
     async def add(self, source: str) -> None:
-        agency = await self._load(source)
-        if other := self.agencies.get(agency.name):
-            cause = f"{other.agency.folder} and {agency.folder} are both named '{agency.name}'"
-            raise UsageError("name-taken", cause, "give one another `name` in its agency.yaml")
-        self.agencies[agency.name] = Served(agency, self._load, self.say)
+        await add(self.agencies, source, self._load, self.say)
 
     async def _load(self, source: str) -> Agency:
         agency = await self.runner.load(source, twin=self.settings.twin)
-        if schedule := agency.schedule:
-            try:
-                prepare_input(agency, self.scheduled_input(agency), twin=self.settings.twin)
-            except UsageError as error:
-                cause = f"{schedule.at.of('input')}: the schedule of '{agency.name}' cannot start a run: {error.cause}"
-                raise UsageError(error.code, cause, f"set it in the schedule's `input`, or {error.fix}") from None
+        if not self.runner.workers:  # they start the ticks
+            self.settings.check_schedule(agency)
         return agency
 
     def route(self, method: str, path: str, handler: Handler, scope: str) -> None:
@@ -136,33 +123,18 @@ class Service:
         return await self.agencies[name].current()
 
     def name_for(self, kind: str, agency: Agency, *identity: Any) -> str:
-        """A run's unique name. A rehearsal on twins or in shadow never uses up a real run's."""
-        return f"{kind}-{digest([agency.name, self.settings.twin, self.settings.shadow, *identity], 32)}"
+        return self.settings.name_for(kind, agency, *identity)
 
     def outside_input(self, agency: Agency, given: str | Mapping[str, Any] | None) -> dict[str, Any]:
         """From a caller over HTTP, who may name only folders under their `root`."""
         named = {first_field(agency): given} if isinstance(given, str) else given or {}
         for name in named.keys() & self.fixed_fields(agency):
             raise UsageError("read-only", f"the input '{name}' is fixed, so a caller cannot set it", "leave it out")
-        return self._shared_input(agency) | confined(agency, named)
+        return self.settings.shared_input(agency) | confined(agency, named)
 
     def fixed_fields(self, agency: Agency) -> set[str]:
         """Those marked `readOnly`, and those that the server was started with."""
         return {name for name, one in fields_of(agency).items() if one.get("readOnly") or name in self.settings.input}
-
-    def scheduled_input(self, agency: Agency) -> dict[str, Any]:
-        """Its folders are looked for from the agency's."""
-        assert agency.schedule
-        fields = fields_of(agency)
-        return {
-            name: os.path.join(agency.folder, os.path.expanduser(value))  # noqa: PTH111, PTH118
-            if isinstance(value, str) and fields[name].get("format") == "folder"
-            else value
-            for name, value in agency.schedule.input.items()
-        } | self._shared_input(agency)
-
-    def _shared_input(self, agency: Agency) -> dict[str, Any]:
-        return {name: value for name, value in self.settings.input.items() if name in fields_of(agency)}
 
     @property
     def under_way(self) -> int:
@@ -193,7 +165,7 @@ class Service:
         if not self.serves(state := self._may_continue(run)):
             raise UsageError("unknown-agency", f"the agency of {run} is not served here", f"use `agency fork {run}`")
         agency, input, options = await forking.prepare(
-            self.runner, run, from_step=from_step, edits=edits, input=self._shared_input(state.agency), by=by
+            self.runner, run, from_step=from_step, edits=edits, input=self.settings.shared_input(state.agency), by=by
         )
         return await self._start(agency, input, options | Options(name=name))
 
