@@ -10,6 +10,7 @@ from support import cli
 
 from agency_agents import Runner, Script
 from agency_agents.store import listing
+from agency_agents.store.sqlite import SQLite
 from agency_agents.store.store import Store
 
 pytestmark = pytest.mark.sqlite
@@ -32,6 +33,28 @@ def test_a_run_that_waited_in_an_earlier_format_can_be_finished(tmp_path, dump):
     assert (result.usage.model_calls, [source.address for source in result.sources]) == (3, ["tides.md"])
 
 
+def format_1(folder, change=""):
+    folder.mkdir()
+    with closing(sqlite3.connect(folder / "agency.db")) as db:
+        db.executescript(Path(__file__).with_name("store_format_1.sql").read_text("utf-8") + change)
+    return folder
+
+
+def test_a_store_is_not_upgraded_under_a_process_of_an_older_release(tmp_path):
+    with closing(SQLite(format_1(tmp_path / "store"))) as older:
+        with older.transaction():
+            older.change("UPDATE runs SET owner = ?", older.owner)
+        refused = cli("runs")
+        assert refused.returncode == 1 and "can be upgraded" in refused.stderr and older.format() == 1
+    assert len(cli("runs", "--json").json) == 1
+
+
+@pytest.mark.parametrize("damage", ["entries WHERE seq = 1", "entries WHERE seq = 2", "entries", "payloads"])
+def test_a_damaged_journal_does_not_close_the_store(tmp_path, damage):
+    with closing(Store(format_1(tmp_path / "store", f"DELETE FROM {damage}"))) as store:
+        assert len(listing.runs(store.db)) == 1
+
+
 def test_an_upgrade_fills_the_indexes_from_the_journals(team, tmp_path):
     """Today's journals go into format 1's tables, beside one that cannot be read."""
     tools = "@tool(approval='none')\ndef send() -> str:\n    return 'sent'"
@@ -40,17 +63,12 @@ def test_an_upgrade_fills_the_indexes_from_the_journals(team, tmp_path):
     agency.run(twin=True, shadow=True), agency.answer(agency.run(), "abort")
     with closing(Store()) as store:
         before, operations = listing.runs(store.db), store.db.query("SELECT * FROM operations")
-    (tmp_path / "old").mkdir()
-    with closing(sqlite3.connect(tmp_path / "old/agency.db")) as db:
-        db.executescript(
-            Path(__file__).with_name("store_format_1.sql").read_text("utf-8")
-            + """UPDATE entries SET events = 'damaged'; DELETE FROM questions; ATTACH 'store/agency.db' AS new;
-            INSERT INTO runs SELECT id, agency, status, started, owner, seq, name FROM new.runs;
-            INSERT INTO questions SELECT id, run, asked, question FROM new.questions;
-            INSERT INTO entries SELECT * FROM new.entries; INSERT INTO payloads SELECT * FROM new.payloads"""
-        )
+    change = """UPDATE entries SET events = 'damaged'; DELETE FROM questions; ATTACH 'store/agency.db' AS new;
+        INSERT INTO runs SELECT id, agency, status, started, owner, seq, name FROM new.runs;
+        INSERT INTO questions SELECT id, run, asked, question FROM new.questions;
+        INSERT INTO entries SELECT * FROM new.entries; INSERT INTO payloads SELECT * FROM new.payloads"""
 
-    with closing(Store(tmp_path / "old")) as store:
+    with closing(Store(format_1(tmp_path / "old", change))) as store:
         after = listing.runs(store.db)
         assert len(after) == 4 and [row for row in after if row in before] == before
         assert store.db.query("SELECT * FROM operations") == operations != []

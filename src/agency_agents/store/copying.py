@@ -2,9 +2,9 @@
 
 from itertools import islice
 
-from agency_agents.errors import StoreError, UsageError
+from agency_agents.errors import UsageError
 from agency_agents.store.database import Database
-from agency_agents.store.formats import TABLES
+from agency_agents.store.formats import TABLES, need_idle
 
 _ROWS_AT_ONCE = 50
 
@@ -14,9 +14,7 @@ def copy(source: Database, destination: Database) -> dict[str, int]:
     if source.place == destination.place:
         raise UsageError("bad-store", f"{source.place} is both the source and the destination", "name another store")
     with source.transaction(), destination.transaction():
-        for owner, run in source.query("SELECT owner, MIN(id) FROM runs WHERE owner IS NOT NULL GROUP BY owner"):
-            if source.is_alive(owner):
-                raise StoreError("owned", f"another process is running {run}", "end it, then copy again")
+        need_idle(source, "end it, then copy again")
         if used := [table for table in TABLES if destination.query(f"SELECT 1 FROM {table} LIMIT 1")]:
             cause = f"the store in {destination.place} is not empty: it has {used[0]}"
             raise UsageError("not-empty", cause, "copy into a new database")

@@ -1,7 +1,6 @@
 """The store's tables, and how each format becomes the next."""
 
 import re
-from contextlib import suppress
 
 from agency_agents.core import events as ev
 from agency_agents.core.state import RunState
@@ -80,12 +79,19 @@ def upgrade(db: Database) -> None:
         return
     with db.upgrading(FORMAT):
         found = _readable_format(db)  # another process may have been first
+        if 0 < found < FORMAT:  # an older release checks the format only when it opens the store
+            need_idle(db, f"end it, so that the store in {db.place} can be upgraded")
         for statement in (s for script in MIGRATIONS[found:] for s in script.split(";")):
             db.define(statement)
         if found == 1:
             for (run,) in db.query("SELECT id FROM runs"):
-                with suppress(StoreError):  # one damaged journal must not close the store
-                    _index_for_format_2(db, run)
+                _index_for_format_2(db, run)
+
+
+def need_idle(db: Database, fix: str) -> None:
+    for owner, run in db.query("SELECT owner, MIN(id) FROM runs WHERE owner IS NOT NULL GROUP BY owner"):
+        if db.is_alive(owner):
+            raise StoreError("owned", f"another process is running {run}", fix)
 
 
 def _readable_format(db: Database) -> int:
@@ -96,12 +102,15 @@ def _readable_format(db: Database) -> int:
 
 
 def _index_for_format_2(db: Database, run: str) -> None:
-    events = journals.events(db, run, defer=True)
-    state = RunState.fold(run, events)
+    try:
+        state = RunState.fold(run, events := journals.events(db, run, defer=True))
+        row, questions = (*index.modes(state.start), state.move.code, *index.progress(state)), state.open_questions()
+    except Exception:  # one damaged journal must not close the store
+        return
     sql = f"UPDATE runs SET twin = ?, shadow = ?, code = ?, {index.PROGRESS} WHERE id = ?"
-    db.change(sql, *index.modes(state.start), state.move.code, *index.progress(state), run)
+    db.change(sql, *row, run)
     for event in events:
         if isinstance(event, ev.CallStarted):
             index.add(db, run, event)
-    for question in state.open_questions():
+    for question in questions:
         db.change("UPDATE questions SET deadline = ? WHERE id = ?", question.deadline, question.id)
