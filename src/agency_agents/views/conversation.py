@@ -17,6 +17,7 @@ from agency_agents.core.workbench import Flow
 from agency_agents.definition import uses
 from agency_agents.definition.agency import Step
 from agency_agents.values import as_text, plain, shorten
+from agency_agents.views.exact import exact
 from agency_agents.views.result import mode_of
 
 Kind = Literal["start", "plan", "handover", "verdict", "effect", "trouble", "question", "answer", "end"]
@@ -233,7 +234,9 @@ class _Teller:
         state, question = self._state, self._state.questions[plain(event.question.value)["id"]]
         task = state.tasks.get(question.task)
         speaker = task.card.to if task and not state.step_of(task).ask else state.agency.name
-        yield Line(event.at, "question", speaker, (), self._say("question"), question.text, question.task, question.id)
+        yield Line(
+            event.at, "question", speaker, (), self._say("question"), exact(question.text), question.task, question.id
+        )
 
     @lines.register
     def _answered(self, event: ev.Answered) -> Iterator[Line]:
