@@ -7,6 +7,7 @@ import hashlib
 import zlib
 from base64 import b64decode, b64encode
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any
 
 import msgspec
@@ -14,7 +15,8 @@ import msgspec
 from agency_agents.core.events import AnyEvent, Payload
 from agency_agents.errors import StoreError
 
-INLINE_BYTES = 128
+INLINE_BYTES = 2048
+"""A reply, the output made of it and the next prompt say much the same. In one entry, that is compressed away."""
 _ZLIB = b"x"
 """The first byte of a zlib stream, and of no JSON."""
 # What most entries say. It is part of the format, so it never changes.
@@ -40,10 +42,13 @@ def pack(data: bytes) -> bytes:
 
 def unpack(stored: bytes) -> bytes:
     """Format 1 compressed nothing."""
-    try:
-        return zlib.decompressobj(zdict=_PHRASES).decompress(stored) if stored[:1] == _ZLIB else stored
-    except zlib.error as error:
-        raise StoreError("damaged-store", f"a row of the store cannot be read: {error}", "restore a backup") from None
+    if stored[:1] != _ZLIB:
+        return stored
+    with suppress(zlib.error):
+        data = (unpacker := zlib.decompressobj(zdict=_PHRASES)).decompress(stored)
+        if unpacker.eof:
+            return data
+    raise StoreError("damaged-store", "a row of the store cannot be unpacked", "restore a backup")
 
 
 def chain(previous: bytes, events: bytes) -> bytes:
@@ -56,7 +61,8 @@ def encode(events: Sequence[AnyEvent], payloads: dict[bytes, bytes]) -> bytes:
 
     def payload(part: Payload) -> Any:
         data = msgspec.json.encode(part.value)
-        if len(data) <= INLINE_BYTES:
+        # A frame comes ready encoded, and is the same in run after run.
+        if len(data) <= INLINE_BYTES and not isinstance(part.value, msgspec.Raw):
             return [msgspec.Raw(data)]
         hash = hashlib.sha256(data).digest()
         payloads[hash] = data
