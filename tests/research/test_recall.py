@@ -6,6 +6,7 @@ import pytest
 from support import cli
 
 from agency_agents.models.script import Script
+from agency_agents.store import memory
 from agency_agents.views.document import citations
 
 SAID = "A door lock's battery lasts 9 months."
@@ -74,7 +75,6 @@ def test_another_agency_and_a_twin_run_recall_nothing(team):
     assert learn(agency).top.artifact("known").value == []
 
 
-@pytest.mark.sqlite
 def test_a_person_lists_searches_shows_and_forgets(team):
     agency = desk(team)
     for _ in range(2):
@@ -89,11 +89,29 @@ def test_a_person_lists_searches_shows_and_forgets(team):
 
     assert cli("memory", "forget", entry["id"]).returncode == 0
     assert cli("memory", "list", "team", "--json").json == [key]
-    assert not any(b"changing" in path.read_bytes() for path in Path("store/indexes").iterdir())
     gone = cli("memory", "show", entry["id"])
     assert (gone.returncode, "last_note" in gone.stderr) == (2, True)
     cli("memory", "forget", "--all", "team")
     assert cli("memory", "list", "--json").json == []
+
+
+@pytest.mark.parametrize("elsewhere", [False, True])
+def test_a_forgotten_entry_leaves_the_index_of_every_machine(team, tmp_path, elsewhere):
+    def indexed():
+        return any(b"changing" in path.read_bytes() for path in tmp_path.glob("**/indexes/*"))
+
+    async def forget_in_the_store_alone(runner):
+        memory.forget(runner.store.db, "team", [entry.id for entry in memory.entries(runner.store.db, "team")])
+
+    learn(agency := desk(team))
+    learn(agency)
+    assert indexed()
+    if elsewhere:
+        agency.using(forget_in_the_store_alone)
+        learn(agency)
+    else:
+        cli("memory", "forget", "--all", "team")
+    assert not indexed()
 
 
 def test_looking_makes_no_store():

@@ -77,7 +77,6 @@ class Memories:
             with closing(Index(db.folder / "indexes", *index_name(agency))) as index:
                 if index.exists:
                     update(memory.entries(db, agency), index)
-                    index.purge()
 
 
 def _scope(agency: str, twin: bool) -> str:

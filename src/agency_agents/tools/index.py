@@ -66,10 +66,13 @@ class Index:
         db.executescript(_TABLES)
         return db
 
-    def update(self, stamps: Mapping[str, str], read: Callable[[str], Iterable[Passage]]) -> None:
-        """Read the documents whose stamps are new or changed, and forget those that are gone."""
+    def update(self, stamps: Mapping[str, str], read: Callable[[str], Iterable[Passage]], purge: bool = False) -> None:
+        """Read the documents whose stamps are new or changed, and forget those that are gone.
+
+        The words of those stay in the file unless you `purge`, which rewrites it.
+        """
         db, new = self._db, dict(stamps)
-        if dict(db.execute("SELECT name, stamp FROM documents")) == stamps:
+        if (old := dict(db.execute("SELECT name, stamp FROM documents"))) == stamps:
             return
         self._matrices.clear()
         with db:
@@ -91,11 +94,8 @@ class Index:
                 db.executemany(_ADD, rows)
                 db.execute("INSERT INTO documents VALUES (?,?,?,?)", (name, stamp, last + 1, last + len(rows)))
                 last += len(rows)
-
-    def purge(self) -> None:
-        """The words of deleted passages stay in the file until this is done."""
-        with self._db:
-            self._db.execute("INSERT INTO passages (passages) VALUES ('optimize')")
+            if purge and old.keys() - stamps.keys():
+                db.execute("INSERT INTO passages (passages) VALUES ('optimize')")
 
     def without_vectors(self, model: str, after: int, limit: int) -> list[tuple[int, str, str]]:
         """The id, title and text of each."""

@@ -21,7 +21,7 @@ def index_name(agency: str) -> tuple[str, str]:
 
 def update(entries: Iterable[Any], index: Index) -> None:
     texts = {entry.id: entry.text for entry in entries}
-    index.update(texts, lambda id: [("", texts[id], "")])
+    index.update(texts, lambda id: [("", texts[id], "")], purge=True)
 
 
 class MemorySearch(Searching[SearchOptions]):
@@ -40,7 +40,7 @@ class MemorySearch(Searching[SearchOptions]):
     async def recall(self, query: str, caller: Caller) -> list[Any]:
         agency, entries = caller.memory()
         by_id = {entry.id: entry for entry in entries}
-        hits = await self.search(index_name(agency), partial(update, entries), query, caller) if entries else []
+        hits = await self.search(index_name(agency), partial(update, entries), query, caller)
         return [by_id[hit["source"]] for hit in hits if hit["source"] in by_id]
 
 
