@@ -5,13 +5,16 @@ import re
 from pathlib import Path
 
 import ddgs
+import ddgs.exceptions
 import pytest
 from aiohttp import web
 from support import cli
-from web_support import pdf, site
+from web_support import content, pdf, redirect, site
 
 from agency_agents import Runner
+from agency_agents.errors import UsageError
 from agency_agents.models.script import Call, Script, shown
+from agency_agents.tools.sites import addresses_in
 from agency_agents.views.document import citations, document
 
 QUILL, INKY = "Quill costs 12 dollars a month.", "Inky has a free plan."
@@ -78,28 +81,41 @@ def part(heading, *quotes, text="So the sources say."):
     return {"heading": heading, "quotes": list(quotes), "text": text}
 
 
-def test_a_competitor_report_has_its_five_parts_and_a_table_that_cites(docs, engine):
-    rows = [{"quotes": [QUILL], "cells": ["Quill", "12 dollars"]}, {"quotes": [INKY], "cells": ["Inky", "free"]}]
-    report = {
+def comparison(*inky):
+    rows = [{"quotes": [QUILL], "cells": ["Quill", "12 dollars"]}, {"quotes": [INKY], "cells": ["Inky", *inky]}]
+    return {
         "title": "Writing tools",
         "overview": part("Overview", QUILL, INKY),
         "features": {"heading": "Features", "table": {"columns": ["Tool", "Price"], "rows": rows}},
         "pricing": part("Pricing", QUILL),
         "opportunities": part("Opportunities", INKY),
-        "risks": part("Risks", text="The sources do not cover this."),
+        "risks": part("Risks", text="Inky is about to go bankrupt."),
     }
-    model = script("competitors", ["Quill costs", "Inky plan"], analyst=[report])
+
+
+def test_a_competitor_report_has_its_five_parts_and_a_table_that_cites(docs, engine):
+    model = script("competitors", ["Quill costs", "Inky plan"], analyst=[comparison("free")])
 
     _, state = run(model, "Compare Quill and Inky", docs=docs)
 
     page = document(state)
     assert re.findall("^## (.*)", page, re.MULTILINE) == ["Overview", "Features", "Pricing", "Opportunities", "Risks"]
     assert "| Tool | Price |\n| --- | --- |\n| Quill | 12 dollars [1] |\n| Inky | free [2] |" in page
+    assert "## Risks\n\nNothing was found on this.\n" in page, "a part with no quotes claims nothing"
     assert [(c["source"], c["date"], c["quote"], c["credibility"]) for c in citations(state)] == [
         ("quill.md", "2025-06-01", QUILL, "high"),
         ("inky.pdf", "2024-03-05", INKY, "high"),
     ]
     assert engine.queries == [], "nothing about the user's documents goes to a search engine"
+
+
+@pytest.mark.parametrize(("cells", "fault"), [(["$12"], "'Inky' has 12"), (["no", "free"], "'Inky' needs 2 cells")])
+def test_a_row_may_not_take_a_rivals_price_or_slip_a_column(tmp_path, cells, fault):
+    (tmp_path / "both.md").write_text(f"{QUILL} {INKY}")
+    model = script("competitors", analyst=[comparison(*cells), comparison("free")])
+    _, state = run(model, "Compare Quill and Inky", docs=str(tmp_path))
+    assert fault in model.prompts("analyst")[1]
+    assert "| Inky | free [2] |" in document(state)
 
 
 def test_another_topic_gets_its_own_sections_and_may_invent_no_figure(docs):
@@ -144,6 +160,18 @@ def test_with_no_evidence_it_says_so_and_no_model_writes(docs, researcher, asked
     assert {request.frame.role for request in model.requests} == {"manager", "researcher"}
 
 
+@pytest.mark.parametrize("reply", [{"facts": []}, {"_status": "give_up", "_note": "The search is down."}])
+def test_a_search_that_stops_working_is_not_reported_as_a_lack_of_evidence(engine, reply):
+    def text(self, query, **options):
+        if query != "What does Quill cost?":
+            raise ddgs.exceptions.RatelimitException("slow down")
+        return []
+
+    engine.text = text
+    result, _ = run(script(researcher=lambda request: reply if request.messages[1:] else researcher(request)))
+    assert (result.status, "slow down" in result.reason) == ("failed", True)
+
+
 def test_a_broken_model_is_not_reported_as_a_lack_of_evidence(docs):
     result, _ = run(script(researcher=lambda _: "not JSON"), docs=docs)
     assert result.status == "waiting"
@@ -168,6 +196,26 @@ def test_a_site_that_the_user_names_is_read_once(given, engine):
     assert engine.queries == []
 
 
+@pytest.mark.parametrize(
+    ("text", "address"),
+    [
+        ("See https://a.test/wiki/Müller.", "https://a.test/wiki/Müller"),
+        ("总结 https://a.test/wiki/写作工具，谢谢", "https://a.test/wiki/写作工具"),
+        ("总结https://a.test/pricing/上的价格", "https://a.test/pricing/"),
+        ("https://a.test/pricing的价格", "https://a.test/pricing"),
+        ("https://a.test/的价格", "https://a.test/"),
+    ],
+)
+def test_an_address_is_told_from_the_sentence_around_it(text, address):
+    assert [*addresses_in(text).values()] == [address]
+
+
+def test_a_site_without_its_scheme_is_refused_and_not_left_to_a_search_engine(engine):
+    with pytest.raises(UsageError, match="sites"):
+        run(script(), sites="intranet.test")
+    assert engine.queries == []
+
+
 def test_someone_who_is_not_at_this_machine_cannot_name_it():
     with site(shop) as server:
         result, _ = run(script(), f"What does Quill cost? {server.url}", typed=False)
@@ -188,6 +236,16 @@ def test_a_named_site_leads_to_no_other():
     assert (result.status, other.requests) == ("succeeded", [])
 
 
+def test_neither_a_model_nor_a_first_redirect_reaches_an_address_that_was_not_typed():
+    with site(shop) as other:
+        with site(content(f"<html><p>{QUILL} Read {other.url} too.</p></html>")) as named:
+            steers = [Call("search", {"query": "Quill costs", "sites": other.url}), {"facts": []}]
+            run(model := script(researcher=steers), sites=named.url)
+        with site(redirect(other.url)) as named:
+            moved, _ = run(script(), sites=named.url)
+    assert (len(model.prompts("researcher")), moved.status, other.requests) == (2, "failed", [])
+
+
 def test_with_nothing_named_it_searches_the_web_and_reads_no_private_hit(engine):
     with site(shop) as server:
         engine.hits.append({"href": f"{server.url}/prices", "title": "Prices", "body": QUILL})
@@ -205,6 +263,15 @@ def test_the_pages_that_a_search_finds_are_read(team):
         tool = f"{{use: sources.search, url: '{server.url}', allowed_domains: [127.0.0.1]}}"
         result = team(f"tools: {{it: {tool}}}\nflow: {{hits: {{tool: it, with: {{query: quill}}}}}}").run()
     assert result.output == [{"source": f"{server.url}/prices", "title": "Prices", "text": QUILL}]
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_twins_can_write_a_competitor_report(seed):
+    async def main():
+        async with Runner() as runner:
+            return await runner.run("research", {"request": "Compare writing tools"}, twin=True, seed=seed)
+
+    assert asyncio.run(main()).output["features"]["table"]["rows"]
 
 
 def test_on_twins_it_writes_markdown_and_html_from_the_real_folder(docs):

@@ -16,7 +16,9 @@ from agency_agents.tools.addresses import web_address
 from agency_agents.tools.network import Request, Response
 from agency_agents.tools.web_fetch import WebFetch, read_page
 
-_ADDRESS = re.compile(r"https?://[A-Za-z0-9\-._~:/?#\[\]@!$&*+,;=%()]+")
+_PLAIN = r"[A-Za-z0-9\u00c0-\u1fff\-._~:/?#\[\]@!$&*+,;=%()]"
+# Chinese prose follows an address with no space. It is part of one only deep in a path, and if a pause comes first.
+_ADDRESS = re.compile(rf"(?<!\w)https?://[\w.:-]+/{_PLAIN}++(?<=[/=])(?:\w|{_PLAIN})+|https?://{_PLAIN}+")
 _NO_TEXT = re.compile(r"(?i)\.(css|js|png|jpe?g|gif|svg|webp|ico|zip|gz|dmg|exe|mp[34]|woff2?)$")
 _AT_ONCE = 5
 _PAGE_SECONDS = 15

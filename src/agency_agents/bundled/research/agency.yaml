@@ -3,7 +3,11 @@ description: Researches a question in your documents, on sites that you name, or
 input:
   request: string
   docs: folder?
-  sites: {type: string, default: "", description: addresses to read besides any in the request}
+  sites:
+    type: string
+    default: ""
+    pattern: '^\s*(https?://\S+(\s+|$))*$'
+    description: more addresses to read, each with its https://
   web: {type: boolean, default: false, description: search the web even though a folder or a site is named}
 
 # Roles use the tiers `strong` and `small`. With one model, it serves both.
@@ -69,15 +73,28 @@ flow:
     reads: *material
     review: *review
 
+  competitors:
+    tool: cited_only
+    when: comparison
+    with: {report: "{{ comparison }}"}
+
   report:
     role: writer
     when: evidence.facts and brief.kind == 'topic'
     reads: *material
     review: *review
 
+  # Researchers also find nothing when the search has stopped working. That is a failure, not a lack of evidence.
+  recheck:
+    tool: search
+    when: not evidence.facts
+    with: {query: "{{ input.request }}?"}  # the very same query would be answered from the run's cache
+    on_failure: fail
+
   nothing:
     tool: no_evidence
+    after: recheck
     when: not evidence.facts
     with: {request: "{{ input.request }}"}
 
-output: answer or comparison or report or nothing
+output: answer or competitors or report or nothing

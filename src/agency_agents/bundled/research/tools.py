@@ -1,19 +1,19 @@
 """The research agency's plain code."""
 
 import re
+from collections.abc import Iterator
+from decimal import Decimal
 from typing import Any
 
 from pydantic import BaseModel
 
-from agency_agents import tool
+from agency_agents import Quote, tool
 
 # These only reshape text, so nothing that they return is new evidence.
 helper = tool(effect="read", trusted=True, cite=False, grounded=False)
 
 TEN_MINUTES = 2400
 """Words. Two Chinese characters count as one."""
-UNCITED = 160
-"""Characters: enough to say that the sources are silent."""
 
 
 class Evidence(BaseModel):
@@ -26,6 +26,36 @@ class Notice(BaseModel):
     text: str
 
 
+class Part(BaseModel):
+    heading: str
+    quotes: list[Quote]
+    text: str
+
+
+class Row(BaseModel):
+    quotes: list[Quote]
+    cells: list[str]
+
+
+class Table(BaseModel):
+    columns: list[str]
+    rows: list[Row]
+
+
+class Features(BaseModel):
+    heading: str
+    table: Table
+
+
+class Comparison(BaseModel):
+    title: str
+    overview: Part
+    features: Features
+    pricing: Part
+    opportunities: Part
+    risks: Part
+
+
 @helper
 def pool(findings: list[dict[str, Any]]) -> Evidence:
     """Each fact once, and the questions on which nothing was found."""
@@ -36,9 +66,22 @@ def pool(findings: list[dict[str, Any]]) -> Evidence:
 @helper
 def no_evidence(request: str) -> Notice:
     """Code writes this report, so that nothing in it can be invented."""
-    if re.search("[\u4e00-\u9fff]", request) and not re.search("[\u3040-\u30ff]", request):
-        return Notice(title="未找到证据", text="所查的资料中没有能回答这个问题的内容，因此没有撰写报告。")
-    return Notice(title="No evidence found", text="Nothing in the sources answers the request, so there is no report.")
+    if _is_chinese(request):
+        return Notice(title="未找到证据", text="没有查到能回答这个问题的内容，因此没有撰写报告。")
+    return Notice(title="No evidence found", text="Nothing was found that answers the request, so there is no report.")
+
+
+@helper
+def cited_only(report: Comparison) -> Comparison:
+    """Code words a part that has no quotes, so that nothing in it can be invented."""
+    for part in (report.overview, report.pricing, report.opportunities, report.risks):
+        if not part.quotes:
+            part.text = "没有查到这方面的资料。" if _is_chinese(part.text) else "Nothing was found on this."
+    return report
+
+
+def _is_chinese(text: str) -> bool:
+    return bool(re.search("[\u4e00-\u9fff]", text)) and not re.search("[\u3040-\u30ff]", text)
 
 
 def fit_to_read(work: dict[str, Any]) -> list[str]:
@@ -54,9 +97,18 @@ def fit_to_read(work: dict[str, Any]) -> list[str]:
     return faults
 
 
-def _faults(part: dict[str, Any]) -> list[str]:
-    if part.get("quotes") == [] and len(part["text"]) > UNCITED:
-        return ["it has no quotes; quote its facts, or say only that the sources do not cover it"]
+def _faults(part: dict[str, Any]) -> Iterator[str]:
     if re.search(r"(.{25,80}?)\1\1", part.get("text", "")):
-        return ["it repeats itself; say it once"]
-    return []
+        yield "it repeats itself; say it once"
+    table = part.get("table") or {}
+    for row in table.get("rows", ()):
+        name, *cells = row["cells"]
+        if len(row["cells"]) != len(table["columns"]):
+            yield f"the row '{name}' needs {len(table['columns'])} cells, one for each column"
+        # The evidence rules accept a figure from anywhere in the passage, which may also hold a rival's price.
+        for number in sorted(_numbers(cells) - _numbers([name, *row["quotes"]])):
+            yield f"the row '{name}' has {number}, and its quotes do not; write each figure as the row's own quote does"
+
+
+def _numbers(texts: list[str]) -> set[Decimal]:
+    return {Decimal(n.replace(",", "")) for n in re.findall(r"\d+(?:,\d{3})*(?:\.\d+)?", " ".join(texts))}
