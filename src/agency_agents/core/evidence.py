@@ -3,16 +3,17 @@
 They prove where a claim came from, not that it is true.
 """
 
-from collections.abc import Iterable
-from functools import lru_cache
+from collections.abc import Callable, Iterable
+from functools import cached_property, lru_cache
 from typing import Any
 
 from agency_agents.core.figures import figures, known_figures
-from agency_agents.core.sources import Source, misfit
+from agency_agents.core.sources import Source, core_of, misfit
 from agency_agents.definition.schemas import EVIDENCE, branches, cites, items_of, properties_of
 from agency_agents.values import Schema, Steps, join_path, shorten
 
 Text = tuple[Steps, str]
+_MANY_SOURCES = 20
 _input_figures = lru_cache(maxsize=16)(known_figures)
 
 
@@ -35,11 +36,47 @@ def find_quote(quote: str, sources: Iterable[Source]) -> tuple[Source, str] | No
     return min(found, key=lambda pair: misfit(quote, pair[1]), default=None)
 
 
+class Shelf:
+    """Sources to look citations up in. Trying each of many on each of many citations would take quadratic time."""
+
+    def __init__(self, sources: Iterable[Source]) -> None:
+        self.sources = list(sources)
+
+    def named(self, name: str) -> list[Source]:
+        return self._by_name.get(name, [])
+
+    def find(self, quote: str, named: list[Source]) -> tuple[Source, str] | None:
+        """As `find_quote`, in the sources that are named, or else in all."""
+        if len(sources := named or self.sources) <= _MANY_SOURCES:
+            return find_quote(quote, sources)
+        for opening in () if named else Source("", "", quote).sentences[:1]:
+            for source in self._by_sentence.get(opening, ()):
+                if source.widen(quote) == quote:  # nothing fits closer
+                    return source, quote
+        core = core_of(quote)
+        return find_quote(quote, [source for source in sources if core in source.letters])
+
+    @cached_property
+    def _by_name(self) -> dict[str, list[Source]]:
+        return self._index(lambda source: (source.address, source.id))
+
+    @cached_property
+    def _by_sentence(self) -> dict[str, list[Source]]:
+        return self._index(lambda source: source.sentences)
+
+    def _index(self, keys: Callable[[Source], Iterable[str]]) -> dict[str, list[Source]]:
+        found: dict[str, list[Source]] = {}
+        for source in self.sources:
+            for key in set(keys(source)):
+                found.setdefault(key, []).append(source)
+        return found
+
+
 class Evidence:
     """One output, held against the sources that reached its task."""
 
     def __init__(self, value: Any, shape: Schema, sources: list[Source], input_text: str) -> None:
-        self._sources, self._input = sources, input_text
+        self._shelf, self._input = Shelf(sources), input_text
         self.problems: list[str] = []
         self.value, cited = self._walk(value, shape, ())
         """With each quote widened to whole sentences of its source."""
@@ -83,9 +120,8 @@ class Evidence:
         return result, cited
 
     def _named(self, name: str, at: Steps) -> list[Source]:
-        found = [source for source in self._sources if name in (source.address, source.id)]
-        if not found:
-            known = ", ".join(list(dict.fromkeys(s.address for s in self._sources))[:20])
+        if not (found := self._shelf.named(name)):
+            known = ", ".join(list(dict.fromkeys(s.address for s in self._shelf.sources))[:20])
             hint = f"use one of: {known}" if known else "no tool has returned any"
             self._fault(at, f"'{shorten(name, 80)}' is not a source that you were given; {hint}")
         return found
@@ -95,7 +131,7 @@ class Evidence:
             return [self._widened(q, named, (*at, i), quoted) for i, q in enumerate(quote)]
         if not isinstance(quote, str):
             return quote
-        if found := find_quote(quote, named or self._sources):
+        if found := self._shelf.find(quote, named):
             quoted.append(found[0])
             return found[1]
         where = named[0].address if named else "any source that you were given"

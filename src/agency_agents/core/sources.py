@@ -75,6 +75,11 @@ class Source:
         return known_figures(f"{self.title}\n\n{self.date}\n\n{self.text}")
 
     @cached_property
+    def letters(self) -> str:
+        """The folded text, which is far quicker to make than its sentences."""
+        return fold(self.text)
+
+    @cached_property
     def _folded(self) -> tuple[str, list[int]]:
         """The folded text, and where each sentence starts in it."""
         parts = [fold(sentence) for sentence in self.sentences]
@@ -88,8 +93,7 @@ class Source:
     def _widen(self, quote: str) -> str | None:
         if not re.search(r"\w", wanted := fold(quote)):
             return None
-        # A model often closes an excerpt with a full stop, or wraps it in quotation marks.
-        found = self._holding(wanted) or self._holding(wanted.strip("\"'「」.。…,;"))
+        found = self._holding(wanted) or self._holding(core_of(quote))
         return min(found, key=lambda wide: misfit(quote, wide), default=None)
 
     def _holding(self, wanted: str) -> list[str]:
@@ -124,6 +128,11 @@ def _sentences_of(text: str) -> set[str]:
 def fold(text: str) -> str:
     """Text without what copying changes: spacing, letter case, emphasis, the style of quotes."""
     return "".join(text.translate(_ALIKE).casefold().split())
+
+
+def core_of(quote: str) -> str:
+    """A model often closes an excerpt with a full stop, or wraps it in quotation marks."""
+    return fold(quote).strip("\"'「」.。…,;")
 
 
 def sources_in(result: Any, tool: str, arguments: Any, at: float) -> list[Source]:
