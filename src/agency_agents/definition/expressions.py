@@ -1,7 +1,7 @@
 """Expressions and `{{ templates }}`: MiniJinja, on frozen data and with limited fuel."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cache, lru_cache
 from typing import TYPE_CHECKING, Any
 
@@ -199,12 +199,32 @@ class _Frozen(Mapping[str, Any]):
     def __len__(self) -> int:
         return len(self._value)
 
+    def __repr__(self) -> str:
+        return repr(self._value)
+
+
+class _FrozenList(Sequence[Any]):
+    def __init__(self, value: list[Any]) -> None:
+        self._value = value
+
+    def __getitem__(self, index: Any) -> Any:
+        return _freeze(self._value[index])
+
+    def __iter__(self) -> Iterator[Any]:
+        return map(_freeze, self._value)
+
+    def __len__(self) -> int:
+        return len(self._value)
+
+    def __repr__(self) -> str:
+        return repr(self._value)
+
 
 def _freeze(value: Any) -> Any:
     """MiniJinja can call any method of what it is given, `clear` included."""
     if isinstance(value, dict):
         return _Frozen(value)
-    return list(map(_freeze, value)) if isinstance(value, list) else value
+    return _FrozenList(value) if isinstance(value, list) else value
 
 
 def _thaw(value: Any) -> Any:

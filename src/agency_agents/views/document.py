@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime
 from typing import Any
 
-from agency_agents.core.evidence import find_quote, mark_of, own_words
+from agency_agents.core.evidence import Shelf, mark_of, own_words
 from agency_agents.core.sources import Source
 from agency_agents.core.state import RunState
 from agency_agents.definition import schemas
@@ -31,7 +31,7 @@ class Document:
         self, value: Any, schema: Schema, sources: Iterable[Source], twin: bool = False, work: Any = None
     ) -> None:
         """Where a quote in the `work` behind it has a `source` and a `credibility`, its note shows that."""
-        self._sources, self._facts = list(sources), defaultdict[str, list[dict[str, str]]](list)
+        self._shelf, self._facts = Shelf(sources), defaultdict[str, list[dict[str, str]]](list)
         for fact in _rated(work):
             self._facts[fact["source"]].append(fact)
         self.notes: dict[tuple[Source, str], int] = {}
@@ -133,8 +133,8 @@ class Document:
         given: dict[str | None, list[str]] = {"quote": [], "source": [], None: []}
         for key, part in value.items():
             given[mark_of(fields.get(key, {}))] += [str(leaf) for _, leaf in leaves(part) if leaf]
-        named = [s for s in self._sources if s.address in given["source"] or s.id in given["source"]]
-        found = [pair for quote in given["quote"] if (pair := find_quote(quote, named or self._sources))]
+        named = [source for name in dict.fromkeys(given["source"]) for source in self._shelf.named(name)]
+        found = [pair for quote in given["quote"] if (pair := self._shelf.find(quote, named))]
         quoted = {source.address for source, _ in found}
         found += [(s, "") for s in {s.address: s for s in named if s.address not in quoted}.values()]
         return "".join(citation(self.notes.setdefault(pair, len(self.notes) + 1)) for pair in dict.fromkeys(found))
