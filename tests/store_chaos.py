@@ -117,7 +117,7 @@ class Chaos:
 
     def _freeze(self):
         (victim := self._victim()).send_signal(signal.SIGSTOP)
-        self._frozen[victim] = time.monotonic() + FROZEN_SECONDS
+        self._frozen[victim] = time.monotonic() + FROZEN_SECONDS / (2 if self._crew.is_hurried else 1)
 
     def _kill(self):
         (victim := self._victim()).kill()

@@ -8,6 +8,7 @@ import shutil
 import signal
 import socket
 import subprocess
+import sys
 import tempfile
 import threading
 import time
@@ -20,6 +21,12 @@ from support import AGENCY
 
 PASSWORD = "tide/pool@42"
 IN_URL = "tide%2Fpool%4042"
+HURRIED = """
+import runpy
+from agency_agents.runtime import temporal, worker
+worker._OFFERS, worker._SWEEP_SECONDS, worker._COURTESY_SECONDS, temporal.SILENCE = 2, 0.2, 1, temporal.SILENCE / 2
+runpy.run_module("agency_agents", run_name="__main__")
+"""
 
 
 def program(name, package):
@@ -144,10 +151,14 @@ def temporal(prompt=True):
 class Crew(ExitStack):
     """Commands in the background, all killed at the end. `.log` is each one's stderr."""
 
+    is_hurried = False
+    """Its workers have less patience than real ones, so that tests wait less."""
+
     def start(self, *arguments, **options):
+        command = [sys.executable, "-c", HURRIED] if self.is_hurried and arguments[0] == "worker" else AGENCY
         log = self.enter_context(tempfile.NamedTemporaryFile())  # noqa: SIM115
         process = subprocess.Popen(
-            [*AGENCY, *map(str, arguments)], stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=log,
+            [*command, *map(str, arguments)], stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=log,
             preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL), **options,
         )  # fmt: skip
         process.log = Path(log.name)

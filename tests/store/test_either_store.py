@@ -173,8 +173,7 @@ def test_a_lease_has_one_holder_and_a_rate_has_one_count():
 
     def work(store, n):
         for _ in range(15):
-            while leases.take(store.db, resource, f"rival {n}"):
-                time.sleep(0.001)
+            until(lambda: not leases.take(store.db, resource, f"rival {n}"))
             inside.append(n)
             time.sleep(0.001)
             seen.append(len(inside))

@@ -17,7 +17,7 @@ from support import cli
 
 from agency_agents import AgencyError, Runner, Script
 from agency_agents.core import events as ev
-from agency_agents.store import formats, leases, marks
+from agency_agents.store import formats, leases, marks, tokens
 from agency_agents.store.store import Store
 
 TOOLS = """
@@ -53,12 +53,16 @@ def test_a_run_and_its_lease_outlive_a_crash_of_the_server(team, url, postgres, 
     assert (process.wait(60), log()) == (0, "ab"), process.log.read_text()
 
 
-def test_a_dead_process_loses_its_lease(team, url, crew):
+def test_a_frozen_process_is_named_as_a_leases_holder_and_a_dead_one_loses_it(team, url, crew):
     Path("hold-a").touch()
     process = crew.start("run", team(CHAIN, tools=TOOLS).folder)
     until(log)
-    process.kill()
+    process.send_signal(signal.SIGSTOP)
     with closing(Store()) as store:
+        store.db.absence_seconds = 0.2
+        store.claim(store.runs(1)[0], force=True)
+        assert leases.take(store.db, "the printer", "a rival").endswith(f"-{process.pid}")
+        process.kill()
         until(lambda: leases.take(store.db, "the printer", "a rival") is None)
 
 
@@ -169,6 +173,7 @@ def test_a_copy_is_whole_and_its_waiting_run_can_be_finished(team, url, tmp_path
             loaded = await runner.load(agency.folder)
             await asyncio.gather(*(runner.run(loaded, {"n": n}, twin=True) for n in range(60)))
             marks.swap(runner.store.db, "cursor", None, "7")
+            tokens.add(runner.store.db, "值班", ["read"])
 
     async def accept():
         async with Runner(model=Script()) as runner:
@@ -181,7 +186,8 @@ def test_a_copy_is_whole_and_its_waiting_run_can_be_finished(team, url, tmp_path
     asyncio.run(fill())
     assert cli("store", "copy", old, "--json").json["rows"]["runs"] == 61
     assert cli("store", "copy", url, "back").returncode == 0
-    assert rows(old) == rows(url) == rows("back")
+    assert rows(old) == (copied := rows(url)) == rows("back")
+    assert all(copied[table] for table in ("memory", "tokens", "marks", "questions"))
     assert asyncio.run(accept()).output["text"] == "潮池里有12种螃蟹。"
     assert cli("store", "copy", old, "--json").json["error"]["code"] == "not-empty"
 

@@ -20,7 +20,8 @@ def take(db: Database, resource: str, holder: str) -> str | None:
             if since != missed:
                 db.change("UPDATE leases SET missed = ? WHERE resource = ?", since, key)
             if since is None or abs(now - since) < db.absence_seconds:
-                return str(other)
+                # It may be frozen, and somebody must then find it among many machines.
+                return f"{other} in process {owner.rpartition('-')[0]}" if db.shared and owner != me else str(other)
             db.change("DELETE FROM leases WHERE resource = ?", key)
         db.change("INSERT INTO leases (resource, owner, holder) VALUES (?, ?, ?)", key, me, holder)
     return None
