@@ -12,7 +12,7 @@ from agency_agents.store.database import Database
 
 
 class Entry(NamedTuple):
-    """One commit's events, as stored."""
+    """One commit's events, as JSON."""
 
     seq: int
     data: bytes
@@ -22,12 +22,12 @@ class Entry(NamedTuple):
 
 def entries(db: Database, run: str, after: int = 0) -> list[Entry]:
     sql = "SELECT seq, events, hash FROM entries WHERE run = ? AND seq > ? ORDER BY seq"
-    return list(map(Entry._make, db.query(sql, run, after)))
+    return [Entry(seq, codec.unpack(data), hash) for seq, data, hash in db.query(sql, run, after)]
 
 
 def payload(db: Database, hash: bytes) -> bytes:
     if rows := db.query("SELECT value FROM payloads WHERE hash = ?", hash):
-        return bytes(rows[0][0])
+        return codec.unpack(bytes(rows[0][0]))
     raise StoreError("damaged-store", f"a payload is missing from {db.place}", "restore a backup")
 
 

@@ -22,7 +22,7 @@ def of_run(db: Database, run: str) -> int:
 
 def start_of(db: Database, run: str) -> ev.RunStarted | None:
     """Its payloads are read only if they are used."""
-    first = [data for (data,) in db.query("SELECT events FROM entries WHERE run = ? AND seq = 1", run)]
+    first = [codec.unpack(data) for (data,) in db.query("SELECT events FROM entries WHERE run = ? AND seq = 1", run)]
     return next(
         (e for e in codec.decode(first, partial(journals.payload, db), True) if isinstance(e, ev.RunStarted)), None
     )

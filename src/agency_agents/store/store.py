@@ -77,9 +77,10 @@ class Store:
                 data = codec.encode(tail.events, payloads)
                 entries[tail] = (data, codec.chain(tail.hash, data))
                 self._index(tail)
-            rows = [(tail.run, tail.seq + 1, data, hash) for tail, (data, hash) in entries.items()]
+            rows = [(tail.run, tail.seq + 1, codec.pack(data), hash) for tail, (data, hash) in entries.items()]
             self.db.change_many("INSERT INTO entries VALUES (?, ?, ?, ?)", rows)
-            self.db.change_many("INSERT INTO payloads VALUES (?, ?) ON CONFLICT DO NOTHING", sorted(payloads.items()))
+            packed = [(hash, codec.pack(data)) for hash, data in sorted(payloads.items())]
+            self.db.change_many("INSERT INTO payloads VALUES (?, ?) ON CONFLICT DO NOTHING", packed)
         for tail, (_, hash) in entries.items():
             tail.seq, tail.hash, tail.events, tail.signals = tail.seq + 1, hash, [], []
         return [tail for tail in tails if tail not in entries]
