@@ -193,13 +193,16 @@ class RunState:
     def _call_started(self, event: ev.CallStarted) -> None:
         if event.key in self.calls:
             self.lost.append(self.calls[event.key])
-        self.calls[event.key] = self.tasks[event.task].calls[event.key] = Call(event)
+        caller = self.tasks[event.task]
+        self.calls[event.key] = caller.calls[event.key] = call = Call(event)
+        for task in self.lineage(caller)[1:] if caller.card.flow else ():
+            task.calls_below[event.key] = call
         self.reserved += event.reserved
         if event.kind == "read":
             self._reading.add(event.key)
         elif event.kind in ("write", "idempotent"):
             self.writes.setdefault(event.hash, []).append(event.key)
-            for task in self.lineage(self.tasks[event.task]):  # making a task again makes its flow again
+            for task in self.lineage(caller):  # making a task again makes its flow again
                 task.wrote = True
             self._clear_cache()
 

@@ -33,6 +33,8 @@ class Task:
     started: float | None = None
     ended: float | None = None
     reused: Made | None = None
+    calls_below: "dict[str, Call]" = field(default_factory=dict)
+    """By key: those of its flows, at any depth."""
 
     @property
     def id(self) -> str:
@@ -58,6 +60,8 @@ class Artifact:
     outside: bool = False
     index: dict[str, list[str]] = field(default_factory=dict)
     """A cache, where it has many sources: their ids, by address and by sentence."""
+    digests: dict[str, str] = field(default_factory=dict)
+    """A cache: by a path into it."""
 
 
 @dataclass(slots=True)

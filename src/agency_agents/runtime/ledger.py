@@ -120,7 +120,7 @@ def planners_room(job: Job, prompt_bytes: int, cap: int) -> int | None:
         planner = state.flow_of(task).agency.roles.get(task.card.to)
         if not (planner and planner.delegates and (limit := planner.limits.tokens)):
             continue
-        calls = [call for key, call in state.calls.items() if key.startswith(f"{task.id}/")]
+        calls = [call for key, call in (task.calls | task.calls_below).items() if key.startswith(f"{task.id}/")]
         used, flying = sum(call.usage.tokens for call in calls), any(call.in_flight for call in calls)
         room = limit - used - prompt_bytes // _BYTES_PER_TOKEN
         if room < cap and flying:
