@@ -3,13 +3,15 @@
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from msgspec.structs import replace
+
 from agency_agents.core.sources import Source
 from agency_agents.core.state import RunState
 from agency_agents.core.workbench import Artifact, Flow
 from agency_agents.definition.agency import MAX_EACH, Step
 from agency_agents.definition.expressions import FILE, ExpressionError, evaluate
-from agency_agents.definition.uses import Dependencies, root_of
-from agency_agents.values import all_text
+from agency_agents.definition.uses import Dependencies, dependencies, root_of
+from agency_agents.values import all_text, digest, split_path
 
 _MANY_SOURCES = 100
 
@@ -80,13 +82,31 @@ class Reading:
 
     def fingerprint(self) -> dict[str, Any]:
         """Everything that the task's result can depend on, bar the rest of its `each` list."""
-        paths = [path for path in self._needs.paths if path != self._step.each or path in self._step.reads]
-        return self.values(paths) | {"item": self.scope.get("item")}
+        return self.values(self._own_paths()) | {"item": self.scope.get("item")}
+
+    def digest(self, path: str) -> str:
+        """Of the value at a path. What the tasks of a step share is hashed once."""
+        artifact = None if (root := root_of(path)) == "item" else self._artifacts.get(root)
+        known = artifact.digests if artifact else {}
+        if path not in known:
+            known[path] = digest(evaluate(path, self.scope), 32)
+        return known[path]
 
     def used(self) -> dict[str, Any]:
         """The values at the start of each path that the step uses, for a flow within its task."""
-        roots = {"item", *map(root_of, self._needs.paths)} - {"input", "run"}
-        return {name: value for name, value in self.scope.items() if name in roots}
+        paths = [split_path(path) for path in ("item", *self._own_paths()) if root_of(path) in self.scope]
+        roots = {path[0] for path in paths} - {"input", "run"}
+        used = {name: value for name, value in self.scope.items() if name in roots}
+        for name, value in used.items() if self._step.each else ():  # each task's copy is stored, so not the list too
+            if isinstance(value, dict) and (name,) not in paths:
+                keys = {str(path[1]) for path in paths if path[0] == name}
+                used[name] = {key: part for key, part in value.items() if key in keys}
+        return used
+
+    def _own_paths(self) -> tuple[str, ...]:
+        """Without those that serve only to make the `each` list."""
+        step = self._step
+        return dependencies(self._flow.agency, replace(step, each=None)).paths if step.each else self._needs.paths
 
     def sources_behind(self, shown: Any) -> list[Source]:
         """The sources that reach a task through these values."""

@@ -18,11 +18,9 @@ from agency_agents.values import digest
 
 def inputs_of(step: Step, reading: Reading) -> str:
     """Files count as part of the definition, and a run's id and date as nothing."""
-    used = {
-        path: v for path, v in reading.fingerprint().items() if root_of(path) != "run" and not path.startswith(FILE)
-    }
-    reopenable = [reading.scope.get(name) for name in step.review.may_reopen] if step.review else []
-    return digest([step.name, used, reopenable], 32)
+    used = [path for path in reading.fingerprint() if root_of(path) != "run" and not path.startswith(FILE)]
+    used += step.review.may_reopen if step.review else ()
+    return digest([step.name, {path: reading.digest(path) for path in used}], 32)
 
 
 def on_offer(job: Job) -> Offer | Edit | None:

@@ -41,7 +41,8 @@ def _received(state: RunState, task: Task) -> Iterator[Handover]:
     for root in dict.fromkeys(map(uses.root_of, paths)):
         read = tuple(path for path in paths if uses.root_of(path) == root)
         if root in task.read and not (artifact := flow.artifact(root, task.read[root])).skipped:
-            yield _of_step(flow, root, artifact, task, read, task.started or 0)
+            saw_one = read == (root,) == (step.each,) and root not in (*step.reads, *step.may_read)
+            yield _of_step(flow, root, artifact, task, read, task.started or 0, task.card.index if saw_one else None)
         elif above and root in flow.given and root != "run":
             kind, reference = _type_of(flow.given[root]), f"{flow.id}/{root}@1"
             yield Handover(
@@ -62,11 +63,15 @@ def _returned(state: RunState, flow: Flow) -> Iterator[Handover]:
             yield _of_step(flow, name, flow.artifact(name), state.tasks[flow.start.task], (name,), at)
 
 
-def _of_step(flow: Flow, name: str, artifact: Artifact, to: Task, paths: tuple[str, ...], at: float) -> Handover:
+def _of_step(
+    flow: Flow, name: str, artifact: Artifact, to: Task, paths: tuple[str, ...], at: float, only: int | None = None
+) -> Handover:
+    """`only` is the one element of it that was received."""
     step = flow.agency.flow.get(name)
+    made = artifact.tasks[only : only + 1] if artifact.each and only is not None else artifact.tasks
     reference = f"{flow.id}/{name}@{artifact.version}".removeprefix("/")
     sender, ttl = (step.by, step.ttl) if step else (MEMORY, None)
-    made_by = tuple(task.id for task in artifact.tasks)
+    made_by = tuple(task.id for task in made)
     return Handover(to.id, sender, to.card.to, _type_of(artifact), reference, made_by, paths, ttl, at)
 
 
