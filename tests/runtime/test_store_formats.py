@@ -9,39 +9,48 @@ import pytest
 from support import cli
 
 from agency_agents import Runner, Script
-from agency_agents.store import listing
+from agency_agents.store import listing, memory
 from agency_agents.store.sqlite import SQLite
 from agency_agents.store.store import Store
 
 pytestmark = pytest.mark.sqlite
 
 
-@pytest.mark.parametrize("dump", sorted(Path(__file__).parent.glob("store_format_*.sql")), ids=lambda path: path.stem)
-def test_a_run_that_waited_in_an_earlier_format_can_be_finished(tmp_path, dump):
-    (tmp_path / "store").mkdir()
-    with closing(sqlite3.connect(tmp_path / "store/agency.db")) as db:
-        db.executescript(dump.read_text("utf-8"))
+def stored(format, folder, change=""):
+    folder.mkdir()
+    with closing(sqlite3.connect(folder / "agency.db")) as db:
+        db.executescript(Path(__file__).with_name(f"store_format_{format}.sql").read_text("utf-8") + change)
+    return folder
+
+
+def accept_the_review():
+    """No model replies, so all that went before must come from the journal."""
     (question,) = cli("inbox", "--json").json
 
     async def accept():
         async with Runner(model=Script()) as runner:
             return await runner.answer(question["id"], "accept")
 
-    result = asyncio.run(accept())
+    return asyncio.run(accept())
 
+
+def test_a_run_that_waited_in_format_1_can_be_finished(tmp_path):
+    stored(1, tmp_path / "store")
+    result = accept_the_review()
     assert result.output == {"text": "潮池里有12种螃蟹。", "quote": "潮池里住着12种螃蟹。"}
     assert (result.usage.model_calls, [source.address for source in result.sources]) == (3, ["tides.md"])
 
 
-def format_1(folder, change=""):
-    folder.mkdir()
-    with closing(sqlite3.connect(folder / "agency.db")) as db:
-        db.executescript(Path(__file__).with_name("store_format_1.sql").read_text("utf-8") + change)
-    return folder
+def test_a_run_that_waited_in_format_2_with_a_plan_and_memory_can_be_finished(tmp_path):
+    stored(2, tmp_path / "store")
+    result = accept_the_review()
+    assert (result.output, result.usage.model_calls) == ({"text": "潮池里有螃蟹。", "seen": 2}, 3)
+    with closing(Store()) as store:
+        assert [one.value for one in memory.versions(store.db, "team", "seen", 9)] == [2, 1]
 
 
 def test_a_store_is_not_upgraded_under_a_process_of_an_older_release(tmp_path):
-    with closing(SQLite(format_1(tmp_path / "store"))) as older:
+    with closing(SQLite(stored(1, tmp_path / "store"))) as older:
         with older.transaction():
             older.change("UPDATE runs SET owner = ?", older.owner)
         refused = cli("runs")
@@ -51,7 +60,7 @@ def test_a_store_is_not_upgraded_under_a_process_of_an_older_release(tmp_path):
 
 @pytest.mark.parametrize("damage", ["entries WHERE seq = 1", "entries WHERE seq = 2", "entries", "payloads"])
 def test_a_damaged_journal_does_not_close_the_store(tmp_path, damage):
-    with closing(Store(format_1(tmp_path / "store", f"DELETE FROM {damage}"))) as store:
+    with closing(Store(stored(1, tmp_path / "store", f"DELETE FROM {damage}"))) as store:
         assert len(listing.runs(store.db)) == 1
 
 
@@ -68,7 +77,7 @@ def test_an_upgrade_fills_the_indexes_from_the_journals(team, tmp_path):
         INSERT INTO questions SELECT id, run, asked, question FROM new.questions;
         INSERT INTO entries SELECT * FROM new.entries; INSERT INTO payloads SELECT * FROM new.payloads"""
 
-    with closing(Store(format_1(tmp_path / "old", change))) as store:
+    with closing(Store(stored(1, tmp_path / "old", change))) as store:
         after = listing.runs(store.db)
         assert len(after) == 4 and [row for row in after if row in before] == before
         assert store.db.query("SELECT * FROM operations") == operations != []
