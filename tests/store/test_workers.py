@@ -267,6 +267,7 @@ def test_a_worker_says_what_it_lacks(team, monkeypatch):
 
 def test_two_servers_take_a_webhook_once_and_a_worker_runs_it(team, store, crew):
     flow = "input: {word: string}\nwebhook: {key: body.id}\nflow: {a: {tool: look, with: {name: a}}}"
+    flow += "\nschedule: {cron: 0 0 29 2 *, input: {word: leap}}"
     agency, ports = team(flow, tools=TOOLS), [free_port(), free_port()]
     env = os.environ | {"AGENCY_TOKEN": (token := os.urandom(16).hex())}
     servers = [crew.start("serve", agency.folder, "--port", port, env=env) for port in ports]
@@ -285,6 +286,7 @@ def test_two_servers_take_a_webhook_once_and_a_worker_runs_it(team, store, crew)
     for server in servers:
         server.terminate()
     assert [server.wait(60) for server in servers] == [0, 0]
+    assert "workers start the ticks" in servers[0].log.read_text()
     Path("hold-a").unlink()
     assert [settled(store, run).status for run in store.runs(99)] == ["succeeded"] * 5
     assert calls() == [("a", worker.pid)] * 5
