@@ -92,6 +92,8 @@ class Run:
     """Pulsed when a reservation is settled."""
     earlier_writes: dict[str, tuple[int, Any]] = field(default_factory=dict)
     """A cache: for each run related by forking, its last entry's number and its writes."""
+    long_term: tuple[object, list[Any]] | None = None
+    """A cache: the stamp of the long-term memory, and its entries."""
     same_call: defaultdict[str, asyncio.Lock] = field(default_factory=lambda: defaultdict(asyncio.Lock))
 
     def __post_init__(self, program: Program) -> None:

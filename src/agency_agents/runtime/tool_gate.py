@@ -265,7 +265,10 @@ class _ToolCall:
 
     def _memory(self) -> tuple[str, list[Any]]:
         scope = memory.scope(self.state.agency.name, twin=self.state.start.twin is not None)
-        return scope, memory.entries(self.run.store.db, scope)
+        run, stamp = self.run, memory.stamp(self.run.store.db, scope)
+        if not run.long_term or run.long_term[0] != stamp:
+            run.long_term = stamp, memory.entries(run.store.db, scope)
+        return scope, run.long_term[1]
 
     def _has_seen(self, address: str) -> bool:
         """Whether an address came from the author, the input or a tool, and not from a model."""

@@ -65,6 +65,11 @@ def entries(db: Database, agency: str) -> list[Entry]:
     return [msgspec.json.decode(data, type=Entry) for (data,) in rows]
 
 
+def stamp(db: Database, agency: str) -> tuple[Any, ...]:
+    """It changes when an entry is added, merged or forgotten."""
+    return tuple(db.query("SELECT COUNT(*), MAX(at), SUM(LENGTH(entry)) FROM long_term WHERE agency = ?", agency)[0])
+
+
 def keys(db: Database, agency: str) -> list[str]:
     return [key for (key,) in db.query("SELECT DISTINCT key FROM memory WHERE agency = ? ORDER BY key", agency)]
 
@@ -100,9 +105,11 @@ def save(db: Database, run: str, event: ev.Remembered) -> None:
 def _merge(db: Database, event: ev.Remembered, text: str, origin: Origin) -> None:
     """Two entries are one if they say the same words, or rest on the same sentences."""
     id, basis = "m-" + digest(fold(text).rstrip(".。"), 10), digest(fold(origin.quote or text))
-    sql = "SELECT entry FROM long_term WHERE agency = ? AND (id = ? OR basis = ?) ORDER BY at LIMIT 1"
+    # With OR, SQLite would scan all the agency's entries.
+    sql = """SELECT entry, at FROM long_term WHERE agency = ? AND id = ?
+        UNION ALL SELECT entry, at FROM long_term WHERE agency = ? AND basis = ? ORDER BY at LIMIT 1"""
     entry = Entry(id, text, [origin], event.outside, event.at)
-    for (data,) in db.query(sql, event.agency, id, basis):
+    for data, _ in db.query(sql, event.agency, id, event.agency, basis):
         old = msgspec.json.decode(data, type=Entry)
         origins = {(o.source, o.quote): o for o in (*old.origins, origin)}
         entry = Entry(old.id, old.text, list(origins.values()), old.outside or event.outside, event.at)
