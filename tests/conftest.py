@@ -1,7 +1,11 @@
 import os
+import signal
 
 import pytest
 from support import Team
+
+# A background job ignores Ctrl-C, and the commands that the tests interrupt would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(autouse=True)
