@@ -23,7 +23,8 @@ PASSWORD = "tide/pool@42"
 IN_URL = "tide%2Fpool%4042"
 HURRIED = """
 import runpy
-from agency_agents.runtime import temporal, worker
+from agency_agents.runtime import temporal
+from agency_agents.services import worker
 worker._OFFERS, worker._SWEEP_SECONDS, worker._COURTESY_SECONDS, temporal.SILENCE = 2, 0.2, 1, temporal.SILENCE / 2
 runpy.run_module("agency_agents", run_name="__main__")
 """

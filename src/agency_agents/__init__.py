@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from agency_agents.errors import AgencyError, CallError, DefinitionError
     from agency_agents.models.script import Call, Script
     from agency_agents.runtime.runner import Runner
-    from agency_agents.runtime.watching import Event
+    from agency_agents.services.watching import Event
     from agency_agents.views.result import Result
 
 __all__ = [
@@ -28,7 +28,7 @@ _MODULES = {
     "errors": ("AgencyError", "CallError", "DefinitionError"),
     "models.script": ("Call", "Script"),
     "runtime.runner": ("Runner",),
-    "runtime.watching": ("Event",),
+    "services.watching": ("Event",),
     "views.result": ("Result",),
 }
 

@@ -1,6 +1,7 @@
 """Agencies as MCP tools. The caller is a model: it can start a run and look at it, and can answer nothing."""
 
 import re
+import time
 from collections.abc import Mapping, Sequence
 from contextlib import aclosing
 from importlib.metadata import version
@@ -16,11 +17,13 @@ from agency_agents.definition.check_paths import output_schema
 from agency_agents.errors import AgencyError, UsageError, suggest
 from agency_agents.runtime.runner import Runner
 from agency_agents.runtime.starting import Options
-from agency_agents.runtime.watching import watched
+from agency_agents.services.watching import watched
 from agency_agents.values import Schema, dumps, plain
 from agency_agents.views.result import Result
 
 STATUS = "run_status"
+_EVERY_REPORT, _REPORT_SECONDS = 100, 0.1
+"""After so many reports of progress, a wide run sends them only this often."""
 _BY = "mcp"
 _TEXT = {"type": "string"}
 _SHOWN = ("run", "status", "reason", "output", "caveats", "effects", "sources", "usage", "twin", "shadow")
@@ -107,14 +110,16 @@ class Served:
         )
 
     async def _run(self, context: ServerRequestContext[Any], name: str, given: dict[str, Any]) -> Result:
-        agency, count = self._agencies[name], 0
+        agency, count, reported = self._agencies[name], 0, 0.0
         input = given | {field: value for field, value in self._fixed.items() if field in _fields(agency)}
         options = self._options | {"by": _BY, "outside": True}
         async with aclosing(watched(self._runner, lambda: self._runner.run(agency, input, **options))) as events:
             async for event in events:
                 if event.kind == "task":  # how many there will be is not known
                     count += 1
-                    await context.session.report_progress(count, message=f"{event.run}: {event.task} {event.text}")
+                    if count <= _EVERY_REPORT or time.monotonic() > reported + _REPORT_SECONDS:
+                        reported = time.monotonic()
+                        await context.session.report_progress(count, message=f"{event.run}: {event.task} {event.text}")
         result: Result = event.data
         return result
 

@@ -10,7 +10,7 @@ from typing import TypeVar
 T = TypeVar("T")
 
 
-class Worker:
+class Lane:
     """One daemon thread, for short work that takes turns anyway: a thread each would cost more than the work."""
 
     def __init__(self) -> None:
@@ -25,7 +25,7 @@ class Worker:
         self.queue.put(None)
 
 
-async def in_thread(work: Callable[[], T], hurry: Callable[[], None] = lambda: None, on: Worker | None = None) -> T:
+async def in_thread(work: Callable[[], T], hurry: Callable[[], None] = lambda: None, on: Lane | None = None) -> T:
     """Run `work` in a daemon thread, so that a call which hangs cannot keep the process alive.
 
     A thread cannot be interrupted. When cancelled, this calls `hurry` and waits all the same,

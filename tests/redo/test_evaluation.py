@@ -8,7 +8,7 @@ from support import cli, serving
 from agency_agents import Script
 from agency_agents.definition.load import BUNDLED
 from agency_agents.errors import UsageError
-from agency_agents.runtime import feedback
+from agency_agents.services import feedback
 from agency_agents.store.store import Store
 from agency_agents.views.marks import marks
 from agency_agents.views.scores import wilson

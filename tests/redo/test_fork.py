@@ -11,8 +11,8 @@ from support import cli, serving
 from agency_agents import Call, Script
 from agency_agents.errors import UsageError
 from agency_agents.models.script import shown
-from agency_agents.runtime import forking
-from agency_agents.runtime.replay import replay
+from agency_agents.services import forking
+from agency_agents.services.replay import replay
 from agency_agents.store import memory
 from agency_agents.views.audit.changes import decisions
 from agency_agents.views.changes import changes

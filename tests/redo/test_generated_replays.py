@@ -6,8 +6,8 @@ import random
 import pytest
 from generated_flows import Flow, Trial
 
-from agency_agents.runtime import forking
-from agency_agents.runtime.replay import replay
+from agency_agents.services import forking
+from agency_agents.services.replay import replay
 
 SEEDS = range(int(os.environ.get("AGENCY_TEST_SEEDS", "24")))
 

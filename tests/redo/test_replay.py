@@ -13,8 +13,9 @@ from support import Team, cli, tamper
 from agency_agents import Call, Runner, Script
 from agency_agents.core import prompts
 from agency_agents.definition.load import BUNDLED
-from agency_agents.runtime import forking, scheduler
-from agency_agents.runtime.replay import replay
+from agency_agents.runtime import scheduler
+from agency_agents.services import forking
+from agency_agents.services.replay import replay
 
 FLOW = """
 input: {topic: string}

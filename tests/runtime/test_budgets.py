@@ -12,7 +12,7 @@ from agency_agents import Call, CallError, Script
 from agency_agents.core.bounds import upper_bound
 from agency_agents.core.messages import Reply
 from agency_agents.core.usage import Usage
-from agency_agents.runtime.batch import Batch
+from agency_agents.services.batch import Batch
 
 EACH = "input: {words: [string]}\nflow: {said: {role: parrot, each: input.words}}"
 ONE = "flow: {note: {role: clerk}}"

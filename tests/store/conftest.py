@@ -1,5 +1,4 @@
 import os
-import signal
 
 import pytest
 import store_servers
@@ -17,16 +16,6 @@ def postgres():
 def temporal():
     with store_servers.temporal() as server:
         yield server
-
-
-@pytest.fixture(autouse=True)
-def time_limit():
-    """These wait on other processes. It rings again, in case the cleaning up waits too."""
-    before = signal.signal(signal.SIGALRM, lambda *_: pytest.fail("the test took over three minutes"))
-    signal.setitimer(signal.ITIMER_REAL, 180, 10)
-    yield
-    signal.setitimer(signal.ITIMER_REAL, 0)
-    signal.signal(signal.SIGALRM, before)
 
 
 @pytest.fixture(autouse=True)

@@ -24,7 +24,7 @@ from temporalio.service import RPCError
 from agency_agents import Runner
 from agency_agents.definition.agency import Agency, Schedule
 from agency_agents.definition.triggers import ticks
-from agency_agents.runtime import timetable
+from agency_agents.services import timetable
 from agency_agents.store import listing
 from agency_agents.store.store import Store
 

@@ -10,7 +10,7 @@ from agency_agents import Runner
 from agency_agents.core import events as ev
 from agency_agents.core.contracts import Contract
 from agency_agents.core.state import RunState
-from agency_agents.runtime.simulation import simulate
+from agency_agents.services.simulation import simulate
 from agency_agents.store.store import Store
 from agency_agents.views.invariants import broken
 

@@ -28,7 +28,7 @@ from agency_agents.errors import DefinitionError, Problem, UsageError
 from agency_agents.models.base import Model
 from agency_agents.runtime.loading import ModelChoice
 from agency_agents.runtime.runner import Runner
-from agency_agents.runtime.watching import Event, watched
+from agency_agents.services.watching import Event, watched
 from agency_agents.store.store import Store
 from agency_agents.views.result import Result, result_of
 

@@ -13,9 +13,9 @@ from agency_agents.cli.progress import bar, money
 from agency_agents.definition.agency import Agency
 from agency_agents.definition.rows import JSON_LINES, TABLES, inputs_in
 from agency_agents.errors import UsageError
-from agency_agents.runtime.batch import Batch
 from agency_agents.runtime.loading import ModelChoice
 from agency_agents.runtime.runner import Runner
+from agency_agents.services.batch import Batch
 from agency_agents.views import sheet
 from agency_agents.views.result import Result, mode_of
 

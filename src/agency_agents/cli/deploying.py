@@ -43,8 +43,8 @@ def worker(
         fix = "set AGENCY_TEMPORAL to its HOST:PORT, or use `agency serve` on one machine"
         raise UsageError("no-temporal", "a worker gets its runs from Temporal, and none is named", fix)
     workers.need_sdk()
-    from agency_agents.runtime.served import Mode
-    from agency_agents.runtime.worker import Worker
+    from agency_agents.services.served import Mode
+    from agency_agents.services.worker import Worker
 
     mode = Mode(twin=twin, shadow=shadow, input=pairs(inputs, "--input"))
 

@@ -15,8 +15,8 @@ if TYPE_CHECKING:
     from collections.abc import Awaitable, Iterator
 
     from agency_agents.definition.agency import Agency
-    from agency_agents.runtime.probing import Finding
     from agency_agents.runtime.runner import Runner
+    from agency_agents.services.probing import Finding
 
 
 @click.command()
@@ -58,7 +58,7 @@ async def _examine(
     from agency_agents.definition.agency import Agency, ModelSpec, Place
     from agency_agents.models import EMBEDDED
     from agency_agents.runtime import workers
-    from agency_agents.runtime.probing import Finding, finding, probe_model
+    from agency_agents.services.probing import Finding, finding, probe_model
 
     found = [Finding(dotenv.FILE, "ok", f"it set {', '.join(taken)}")] if taken else []
     found.append(await finding(runner, "store", _store(runner)))
@@ -80,8 +80,8 @@ def _probes(runner: "Runner", agency: "Agency", given: dict[str, str]) -> "Itera
     from msgspec.structs import replace
 
     from agency_agents.definition.agency import Place
-    from agency_agents.runtime.probing import probe_model, probe_tool
     from agency_agents.runtime.program import Program
+    from agency_agents.services.probing import probe_model, probe_tool
     from agency_agents.values import digest
 
     specs = {digest(replace(spec, at=Place())): spec for chain in Program(agency).chains for spec in chain}

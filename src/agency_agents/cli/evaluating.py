@@ -45,7 +45,7 @@ def evaluate(agencies: tuple[str, ...], models: tuple[str, ...], threshold: floa
 
     from agency_agents.cli.following import looking, using_runner
     from agency_agents.cli.progress import bar
-    from agency_agents.runtime.evaluation import Evaluation
+    from agency_agents.services.evaluation import Evaluation
 
     tiers = tuple(model for model in models if re.match(r"\w+=", model))
     general: list[tuple[str, ...]] = [(model,) for model in models if model not in tiers] or [()]

@@ -9,14 +9,14 @@ import click
 from agency_agents.cli.common import json_option, out, out_json, say, table
 
 if TYPE_CHECKING:
-    from agency_agents.runtime.memories import Memories
+    from agency_agents.services.memories import Memories
 
 twin_option = click.option("--twin", is_flag=True, help="The memory of runs on twins, which is kept apart.")
 
 
 @contextmanager
 def _opened(agency: str | None, twin: bool) -> Iterator["Memories"]:
-    from agency_agents.runtime.memories import Memories
+    from agency_agents.services.memories import Memories
     from agency_agents.store.store import Store
 
     if not Store.exists():

@@ -7,12 +7,12 @@ from agency_agents.cli.common import pairs
 
 if TYPE_CHECKING:
     from agency_agents.definition.agency import Agency
-    from agency_agents.runtime.previewing import Preview
+    from agency_agents.services.previewing import Preview
 
 
 def prompts_of(agency: "Agency", inputs: tuple[str, ...]) -> "list[Preview]":
     from agency_agents.cli.following import looking
-    from agency_agents.runtime.previewing import previews
+    from agency_agents.services.previewing import previews
 
     return looking(lambda _: previews(agency, pairs(inputs, "--input")))
 

@@ -20,7 +20,7 @@ def replay(run: str, as_json: bool) -> None:
     It exits with 1 at the first divergence, and says what differs.
     """
     from agency_agents.cli.following import described, looking
-    from agency_agents.runtime import replay
+    from agency_agents.services import replay
     from agency_agents.values import counted
     from agency_agents.views.document import document
 
@@ -69,7 +69,7 @@ def fork(run: str, from_step: str | None, edits: tuple[str, ...], inputs: tuple[
       agency fork r-5f2c81d09a3e --edit brief=brief.json
     """
     from agency_agents.cli.following import follow
-    from agency_agents.runtime import forking
+    from agency_agents.services import forking
 
     values = {step: _value_in(Path(file).expanduser()) for step, file in pairs(edits, "--edit").items()}
     input, model, budget = pairs(inputs, "--input"), model_choice(given["models"]), running.budget_of(given["budgets"])
@@ -123,7 +123,7 @@ def feedback(run: str, mark: Literal["good", "bad"] | None, text: str | None, **
     from datetime import datetime
 
     from agency_agents.cli.following import looking
-    from agency_agents.runtime import feedback
+    from agency_agents.services import feedback
     from agency_agents.views.marks import marks
 
     note, corrected = given["note"] or text or "", _value_in(given["corrected"]) if given["corrected"] else None

@@ -12,7 +12,7 @@ from agency_agents.cli import running
 from agency_agents.cli.common import json_option, out, out_json, table
 
 if TYPE_CHECKING:
-    from agency_agents.runtime.simulation import Report
+    from agency_agents.services.simulation import Report
 
 _BACKOFF_SECONDS = 0.002
 """There is no service to spare, so retries hardly wait."""
@@ -109,7 +109,7 @@ def _send(pipe: Any, share: tuple[Any, ...]) -> None:
 
 def _simulated(store: str | None, faults: Any, *terms: Any) -> "Report":
     from agency_agents.cli.following import using_runner
-    from agency_agents.runtime import simulation
+    from agency_agents.services import simulation
 
     options = {"store": store, "faults": faults, "backoff_seconds": _BACKOFF_SECONDS}
     return using_runner(lambda runner: simulation.simulate(runner, *terms), **options)

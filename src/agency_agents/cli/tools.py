@@ -43,7 +43,7 @@ def add(name: str, definition: str | None, file: Path | None, as_json: bool) -> 
     """
     from agency_agents.cli.following import using_runner
     from agency_agents.definition.yaml_tree import parse, read_text
-    from agency_agents.runtime import trying
+    from agency_agents.services import trying
 
     if (definition is None) == (file is None):
         raise click.UsageError("give either DEFINITION or --file")
@@ -82,7 +82,7 @@ def show(name: str, as_json: bool) -> None:
     """Show a tool's definition, and what it takes; for an MCP server, each tool on it."""
     from agency_agents.cli.following import using_runner
     from agency_agents.errors import Problem
-    from agency_agents.runtime import trying
+    from agency_agents.services import trying
     from agency_agents.store import registry
     from agency_agents.values import dumps, pretty
 
@@ -132,7 +132,7 @@ def call(name: str, arguments: tuple[str, ...], inputs: tuple[str, ...], shadow:
     A VALUE is JSON, unless the argument is text.
     """
     from agency_agents.cli.following import follow
-    from agency_agents.runtime import trying
+    from agency_agents.services import trying
 
     given, input = pairs(arguments, "KEY=VALUE"), pairs(inputs, "--input")
     follow(lambda runner: trying.call(runner, name, given, input, shadow), as_json, None)

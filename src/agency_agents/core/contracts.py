@@ -4,7 +4,7 @@ A reply is the deliverable itself, plus two keys with which a role can give up o
 """
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -107,6 +107,28 @@ class Contract:
             return msgspec.json.decode(inner), ["removed a code fence"] if fenced else []
         except msgspec.DecodeError as error:
             raise Violation(f"it is not one JSON value ({error})" if text else "it is empty") from None
+
+
+class Shortcut(Contract):
+    """A shorter reply that stands for one of a whole contract. A reply that meets that one is a delivery too."""
+
+    def __init__(self, schema: Schema, whole: Contract) -> None:
+        super().__init__(schema)
+        self.whole = whole
+
+    def expand(self, reply: Delivery) -> Any:
+        """The whole value. Raises Violation."""
+        raise NotImplementedError
+
+    def read(self, text: str) -> Delivery:
+        try:
+            reply = super().read(text)
+        except Violation as violation:
+            try:
+                return self.whole.read(text)
+            except Violation:
+                raise violation from None
+        return reply if reply.status == GIVE_UP else replace(reply, value=self.expand(reply))
 
 
 def allows_null(schema: Schema) -> bool:

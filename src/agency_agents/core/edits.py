@@ -1,11 +1,10 @@
 """Places in an output, and changes that are held to them."""
 
 import copy
-import dataclasses
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from agency_agents.core.contracts import GIVE_UP, Contract, Delivery, Violation
+from agency_agents.core.contracts import Contract, Delivery, Shortcut, Violation
 from agency_agents.core.evidence import mark_of
 from agency_agents.definition.schemas import PathError, closed, items_of, properties_of, schema_at
 from agency_agents.values import Schema, Steps, digest, join_path, lookup, split_path
@@ -53,27 +52,18 @@ def outermost(places: Iterable[str], value: Any) -> list[str]:
     return [join_path(path) or WHOLE for path in kept]
 
 
-class Revision(Contract):
+class Revision(Shortcut):
     """Asks for just the listed places, and delivers the whole output with them replaced."""
 
     def __init__(self, whole: Contract, old: Any, places: list[str]) -> None:
-        super().__init__(closed({p: schema_at(whole.shape, steps_of(p, old)) for p in places}))
-        self._whole, self._old = whole, old
+        super().__init__(closed({p: schema_at(whole.shape, steps_of(p, old)) for p in places}), whole)
+        self._old = old
 
-    def read(self, text: str) -> Delivery:
-        try:
-            edits = super().read(text)
-        except Violation as violation:
-            try:  # a reply that meets the role's own contract is always a delivery
-                return self._whole.read(text)
-            except Violation:
-                raise violation from None
-        if edits.status == GIVE_UP:
-            return edits
-        value = apply(self._old, edits.value, self._whole.shape)
-        if faults := self._whole.violations(value):
+    def expand(self, reply: Delivery) -> Any:
+        value = apply(self._old, reply.value, self.whole.shape)
+        if faults := self.whole.violations(value):
             raise Violation("; ".join(faults))
-        return dataclasses.replace(edits, value=value)
+        return value
 
 
 def apply(value: Any, edits: dict[str, Any], shape: Schema) -> Any:

@@ -1,6 +1,5 @@
 """Plans: the contract of one, its tasks as steps, and a delivery made of their results."""
 
-import dataclasses
 import re
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
@@ -9,7 +8,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from agency_agents.core.contracts import NOTE, STATUS, Contract, Delivery, Violation
+from agency_agents.core.contracts import NOTE, STATUS, Contract, Delivery, Shortcut, Violation
 from agency_agents.definition import schemas
 from agency_agents.definition.agency import PERSON, Agency, Decider, Planning, Review, Role, Step
 from agency_agents.definition.check_delegation import writes
@@ -162,17 +161,14 @@ def as_step(task: Mapping[str, Any], agency: Agency, planner: Role, above: Step)
     return replace(step, approval=above.approval) if writes(agency, step) else step
 
 
-class ByReference(Contract):
+class ByReference(Shortcut):
     """The planner's own contract, in which `{_from: [path, …]}` stands for a field: results need no retyping."""
 
     def __init__(self, whole: Contract, results: Mapping[str, Any]) -> None:
-        self.whole, self._results = whole, results
-        super().__init__(self._with(dict.fromkeys(schemas.properties_of(whole.body), _TEXTS)))
-
-    def _with(self, paths: Mapping[str, Schema]) -> Schema:
-        body = self.whole.body
-        either = {name: {"anyOf": [closed({FROM: paths[name]}), body["properties"][name]]} for name in paths}
-        return body | {"properties": body["properties"] | either}
+        fields = whole.body["properties"]
+        either = {name: {"anyOf": [closed({FROM: _TEXTS}), fields[name]]} for name in fields}
+        super().__init__(whole.body | {"properties": either}, whole)
+        self._results = results
 
     def choices(self, narrowed: Schema | None) -> Schema | None:
         """With just the paths whose values fit each field. `narrowed` is the whole contract with its choices."""
@@ -191,19 +187,9 @@ class ByReference(Contract):
         whole = set(self.whole.body.get("required", ())) <= fields.keys()
         return self.whole.body | {"properties": fields} if whole else narrowed
 
-    def read(self, text: str) -> Delivery:
-        try:
-            reply = super().read(text)
-        except Violation as violation:
-            try:  # a reply that meets the role's own contract is always a delivery
-                return self.whole.read(text)
-            except Violation:
-                raise violation from None
-        if reply.value is None:
-            return reply
+    def expand(self, reply: Delivery) -> Any:
         fields = {name: self._resolved(name, part) for name, part in reply.value.items()}
-        delivery = self.whole.read(dumps(fields | {STATUS: reply.status, NOTE: reply.note}))
-        return dataclasses.replace(delivery, repairs=reply.repairs)
+        return self.whole.read(dumps(fields | {STATUS: reply.status, NOTE: reply.note})).value
 
     def _resolved(self, name: str, part: Any) -> Any:
         field = self.whole.body["properties"].get(name)

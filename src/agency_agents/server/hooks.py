@@ -15,9 +15,9 @@ from agency_agents.definition.expressions import ExpressionError, evaluate, path
 from agency_agents.definition.inputs import first_field, is_deeper
 from agency_agents.definition.yaml_tree import MAX_DEPTH
 from agency_agents.errors import AgencyError, UsageError
-from agency_agents.runtime.served import fields_of
 from agency_agents.server.access import CALLER, reply
 from agency_agents.server.service import Service, Started
+from agency_agents.services.served import fields_of
 from agency_agents.values import as_text, shorten
 
 MAX_ITEMS = 10_000

@@ -5,8 +5,8 @@ from functools import partial
 from typing import Any
 
 from agency_agents.definition.agency import Agency
-from agency_agents.runtime.ticking import BY, Ticker
 from agency_agents.server.service import Service
+from agency_agents.services.ticking import BY, Ticker
 
 _POLL_SECONDS = 0.25
 

@@ -9,7 +9,7 @@ from agency_agents.definition import schemas
 from agency_agents.definition.agency import Agency
 from agency_agents.definition.inputs import typed
 from agency_agents.errors import UsageError
-from agency_agents.runtime.served import fields_of
+from agency_agents.services.served import fields_of
 from agency_agents.values import Schema
 
 

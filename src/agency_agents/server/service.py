@@ -15,13 +15,13 @@ from agency_agents.definition.agency import Agency
 from agency_agents.definition.inputs import first_field, is_deeper
 from agency_agents.definition.yaml_tree import MAX_DEPTH
 from agency_agents.errors import AgencyError, StoreError, UsageError, suggest
-from agency_agents.runtime import forking
 from agency_agents.runtime.journal import CommitListener
 from agency_agents.runtime.ledger import changed_budget
 from agency_agents.runtime.runner import Runner
-from agency_agents.runtime.served import Mode, Served, add, fields_of
 from agency_agents.runtime.starting import Options
 from agency_agents.server.served import confined
+from agency_agents.services import forking
+from agency_agents.services.served import Mode, Served, add, fields_of
 from agency_agents.store import journals
 
 MAX_BODY_BYTES = 10_000_000
@@ -223,14 +223,15 @@ class Service:
 
     async def follow(self, run: str) -> AsyncIterator[list[ev.AnyEvent]]:
         """A run's events from the first, whoever owns it, until it ends. An empty list means nothing new."""
-        seq, ended = 0, False
+        seq, ended, pause = 0, False, _POLL_SECONDS / 16
         while not (ended or self.closed):
             entries = journals.events_after(self.store.db, run, seq, defer=True)
             events = [event for _, listed in entries for event in listed]
             seq = entries[-1][0] if entries else seq
             ended = any(isinstance(e, ev.RunMoved) and e.status in ("succeeded", "failed") for e in events)
             yield events
-            await asyncio.sleep(0 if ended else _POLL_SECONDS)
+            await asyncio.sleep(0 if ended else pause)
+            pause = min(2 * pause, _POLL_SECONDS)  # many runs end within a moment
 
 
 def explained(error: Exception) -> str:

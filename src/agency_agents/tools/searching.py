@@ -10,7 +10,7 @@ from typing import Annotated, Any, TypeVar
 from msgspec import Meta
 
 from agency_agents.definition.agency import Defined, Positive
-from agency_agents.threads import Worker, in_thread
+from agency_agents.threads import Lane, in_thread
 from agency_agents.tools.base import Caller, Kind
 from agency_agents.tools.embeddings import Embeddings, EmbeddingsSpec
 from agency_agents.tools.index import Hit, Index
@@ -36,9 +36,9 @@ class Searching(Kind[Options]):
         return Embeddings.chosen(self.options.embeddings, self.setting)
 
     @cached_property
-    def _worker(self) -> Worker:
+    def _lane(self) -> Lane:
         """An index's methods take turns anyway, so one thread serves them all."""
-        return Worker()
+        return Lane()
 
     @cached_property
     def _indexes(self) -> dict[tuple[Any, ...], Index]:
@@ -85,30 +85,30 @@ class Searching(Kind[Options]):
             return find()
 
         if caller.twin or not (embeddings := self._embeddings):  # twins reach nothing outside
-            return await in_thread(refresh_and_find, on=self._worker)
+            return await in_thread(refresh_and_find, on=self._lane)
         deadline = time.monotonic() + caller.tool.timeout / 2
         async with self._embedding:
-            await in_thread(refresh, on=self._worker)
+            await in_thread(refresh, on=self._lane)
             if (embedded := self._epochs.get(epoch)) is None:
                 embedded = self._epochs[epoch] = await self._embed(index, embeddings, deadline)
         meaning = (embeddings.name, (await embeddings.of([query]))[0]) if embedded else ()
-        return await in_thread(partial(find, *meaning), on=self._worker)
+        return await in_thread(partial(find, *meaning), on=self._lane)
 
     async def _embed(self, index: Index, embeddings: Embeddings, deadline: float) -> bool:
         """Whether it finished. What it did is kept, so a large folder is embedded over several runs."""
         after = 0
-        while batch := await in_thread(partial(index.without_vectors, embeddings.name, after, _BATCH), on=self._worker):
+        while batch := await in_thread(partial(index.without_vectors, embeddings.name, after, _BATCH), on=self._lane):
             if after and time.monotonic() > deadline:
                 return False
             vectors = await embeddings.of([f"{title}\n{text}".strip()[:_EMBEDDED_CHARS] for _, title, text in batch])
-            await in_thread(partial(index.add_vectors, embeddings.name, batch, vectors), on=self._worker)
+            await in_thread(partial(index.add_vectors, embeddings.name, batch, vectors), on=self._lane)
             after = batch[-1][0]
         return True
 
     async def close(self) -> None:
         if self._embeddings:
             await self._embeddings.close()
-        if "_worker" in vars(self):
+        if "_lane" in vars(self):
             for index in self._indexes.values():  # not waited for: a search may have been abandoned mid-way
-                self._worker.queue.put(index.close)
-            self._worker.close()
+                self._lane.queue.put(index.close)
+            self._lane.close()

@@ -6,12 +6,12 @@ from aiohttp import web
 from yarl import URL
 
 from agency_agents.errors import UsageError
-from agency_agents.runtime import feedback
 from agency_agents.server import access
 from agency_agents.server.access import CALLER
 from agency_agents.server.console import agency_page, forms, questions, rendering, run_page, sessions
 from agency_agents.server.console.site import Form, Site, go, language, local
 from agency_agents.server.service import ANY, PUBLIC
+from agency_agents.services import feedback
 
 
 async def sign_in(site: Site, request: web.Request, form: Form) -> web.Response:

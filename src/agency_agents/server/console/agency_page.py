@@ -8,9 +8,9 @@ from typing import Any
 from agency_agents.core.usage import NOTHING
 from agency_agents.definition.agency import Agency
 from agency_agents.definition.triggers import ticks
-from agency_agents.runtime.served import fields_of
 from agency_agents.server.console import forms
 from agency_agents.server.service import Service
+from agency_agents.services.served import fields_of
 from agency_agents.store import listing, memory
 from agency_agents.views import graph
 from agency_agents.views.layout import layout

@@ -45,12 +45,16 @@ def _by_task(state: RunState) -> dict[str, RunState]:
     parts = {id: copy.copy(state) for id in state.tasks}
     for id, part in parts.items():
         part.tasks = {task.id: task for task in reversed(state.lineage(state.tasks[id]))}
-        part.calls, part.decisions = {}, {}
+        part.calls, part.decisions, part.questions, part.answers = {}, {}, {}, {}
     for key, call in state.calls.items():
         parts[call.started.task].calls[key] = call
     for key, decision in state.decisions.items():
         if decision.task in parts:
             parts[decision.task].decisions[key] = decision
+    for id, question in state.questions.items():
+        if asker := parts.get(question.task):
+            asker.questions[id] = question
+            asker.answers |= {id: state.answers[id]} if id in state.answers else {}
     return parts
 
 

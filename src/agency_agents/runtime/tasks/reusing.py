@@ -12,7 +12,7 @@ from agency_agents.definition.uses import root_of
 from agency_agents.runtime.attempts import subtask
 from agency_agents.runtime.job import Job
 from agency_agents.runtime.run import Skipped
-from agency_agents.runtime.vetting import vet
+from agency_agents.runtime.tasks.vetting import vet
 from agency_agents.values import digest
 
 

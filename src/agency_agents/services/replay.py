@@ -29,9 +29,10 @@ from agency_agents.models.base import Model
 from agency_agents.models.script import Script
 from agency_agents.runtime.attempts import perform
 from agency_agents.runtime.journal import Commits, Journal
+from agency_agents.runtime.owner import PROCEDURES
 from agency_agents.runtime.program import Program
 from agency_agents.runtime.run import Halted, Run, Waiting
-from agency_agents.runtime.runner import PROCEDURES, Runner
+from agency_agents.runtime.runner import Runner
 from agency_agents.runtime.scheduler import Scheduler
 from agency_agents.runtime.stage import Stage
 from agency_agents.runtime.twins import Faults, TwinModel

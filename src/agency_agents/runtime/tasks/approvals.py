@@ -8,11 +8,11 @@ from agency_agents.core import prompts
 from agency_agents.core.verdicts import APPROVAL
 from agency_agents.definition.agency import Decider, Grant, Tool
 from agency_agents.definition.uses import approval_checks
-from agency_agents.runtime.conversation import Assignment
-from agency_agents.runtime.deciding import Proposal, Ruling, decide, undecided
 from agency_agents.runtime.job import Job
 from agency_agents.runtime.run import Refused
-from agency_agents.runtime.vetting import failed_checks
+from agency_agents.runtime.tasks.conversation import Assignment
+from agency_agents.runtime.tasks.deciding import Proposal, Ruling, decide, undecided
+from agency_agents.runtime.tasks.vetting import failed_checks
 from agency_agents.values import Schema, as_text, pretty, shorten
 
 Faults = Callable[[dict[str, Any]], list[str]]

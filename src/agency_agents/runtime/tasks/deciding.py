@@ -13,8 +13,8 @@ from agency_agents.core import events as ev
 from agency_agents.definition.agency import PERSON, Decider
 from agency_agents.definition.schemas import properties_of
 from agency_agents.runtime.attempts import subtask
-from agency_agents.runtime.conversation import Assignment, Conversation
 from agency_agents.runtime.job import Job
+from agency_agents.runtime.tasks.conversation import Assignment, Conversation
 from agency_agents.runtime.tool_gate import call_tool
 
 

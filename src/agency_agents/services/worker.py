@@ -22,12 +22,13 @@ from agency_agents.core.state import RunState
 from agency_agents.definition import code
 from agency_agents.definition.agency import Agency
 from agency_agents.errors import AgencyError, SetupError, StoreError
-from agency_agents.runtime import served, temporal, timetable, workers
+from agency_agents.runtime import temporal, workers
 from agency_agents.runtime.loading import ModelChoice
-from agency_agents.runtime.moving import moved
 from agency_agents.runtime.run import Run
 from agency_agents.runtime.runner import Runner
-from agency_agents.runtime.ticking import BY, Ticker
+from agency_agents.services import served, timetable
+from agency_agents.services.moving import moved
+from agency_agents.services.ticking import BY, Ticker
 from agency_agents.store import tickets
 from agency_agents.store.store import Tail
 from agency_agents.views.result import Result

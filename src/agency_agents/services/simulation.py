@@ -13,10 +13,10 @@ from agency_agents.core.samples import sample
 from agency_agents.definition.agency import Agency
 from agency_agents.definition.schemas import inline, properties_of
 from agency_agents.errors import AgencyError
-from agency_agents.runtime.batch import for_each
 from agency_agents.runtime.inventing import words_in
 from agency_agents.runtime.program import Program
 from agency_agents.runtime.runner import Runner
+from agency_agents.services.batch import for_each
 from agency_agents.views import invariants
 from agency_agents.views.result import Result
 

@@ -18,9 +18,9 @@ from agency_agents.definition.expressions import ExpressionError, paths_in
 from agency_agents.definition.inputs import prepare_input
 from agency_agents.definition.schemas import closed
 from agency_agents.errors import UsageError
-from agency_agents.runtime.batch import for_each
 from agency_agents.runtime.runner import Runner
-from agency_agents.runtime.vetting import CHECK_SECONDS, reasons_in
+from agency_agents.runtime.tasks.vetting import CHECK_SECONDS, reasons_in
+from agency_agents.services.batch import for_each
 from agency_agents.tools.function import run_function
 from agency_agents.values import as_text, dumps, shorten, split_path
 from agency_agents.views.result import Result

@@ -15,7 +15,7 @@ from agency_agents.definition.uses import root_of
 from agency_agents.runtime.job import Job
 from agency_agents.runtime.model_gate import call_model
 from agency_agents.runtime.run import Failure
-from agency_agents.runtime.toolbelt import Toolbelt
+from agency_agents.runtime.tasks.toolbelt import Toolbelt
 from agency_agents.values import Schema, all_text, as_text, pretty
 
 MAX_CHECK_RETRIES = 2

@@ -18,7 +18,7 @@ from agency_agents.definition.agency import Agency, Limits, ModelSpec, Role, Ste
 from agency_agents.definition.inputs import prepare_input
 from agency_agents.errors import AgencyError, SetupError
 from agency_agents.runtime.runner import Runner
-from agency_agents.runtime.trying import missing_input
+from agency_agents.services.trying import missing_input
 from agency_agents.tools import KINDS
 from agency_agents.tools.addresses import own_address
 from agency_agents.tools.base import Kind

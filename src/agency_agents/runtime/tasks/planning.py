@@ -12,14 +12,14 @@ from agency_agents.core import plans, prompts
 from agency_agents.core.verdicts import APPROVAL
 from agency_agents.definition.agency import MAX_PLAN_DEPTH, Step
 from agency_agents.definition.check import check
-from agency_agents.runtime import writing
-from agency_agents.runtime.approvals import read_decision
-from agency_agents.runtime.conversation import MAX_CHECK_RETRIES, Assignment, Conversation
-from agency_agents.runtime.deciding import Proposal, Ruling, decide
 from agency_agents.runtime.job import Job
-from agency_agents.runtime.nesting import run_flow
 from agency_agents.runtime.run import Failure, Skipped
 from agency_agents.runtime.scheduler import Scheduler
+from agency_agents.runtime.tasks import writing
+from agency_agents.runtime.tasks.approvals import read_decision
+from agency_agents.runtime.tasks.conversation import MAX_CHECK_RETRIES, Assignment, Conversation
+from agency_agents.runtime.tasks.deciding import Proposal, Ruling, decide
+from agency_agents.runtime.tasks.nesting import run_flow
 from agency_agents.values import counted, pretty
 
 

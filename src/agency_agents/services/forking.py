@@ -24,9 +24,9 @@ from agency_agents.definition.schemas import properties_of
 from agency_agents.errors import StoreError, UsageError, suggest
 from agency_agents.runtime.loading import ModelChoice
 from agency_agents.runtime.program import Program
-from agency_agents.runtime.reusing import inputs_of
 from agency_agents.runtime.runner import Runner, user
 from agency_agents.runtime.starting import Options
+from agency_agents.runtime.tasks.reusing import inputs_of
 from agency_agents.tools import KINDS
 from agency_agents.values import all_text, digest, plain
 from agency_agents.views.result import caveats_in

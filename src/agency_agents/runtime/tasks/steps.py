@@ -7,11 +7,11 @@ from agency_agents.core import detectors, edits
 from agency_agents.core.workbench import Task
 from agency_agents.definition import uses
 from agency_agents.definition.expressions import evaluate, paths_in, render
-from agency_agents.runtime import nesting, panel, planning, reusing, review, writing
 from agency_agents.runtime.job import Job
 from agency_agents.runtime.run import Failure, Skipped
-from agency_agents.runtime.tool_steps import use_tool
-from agency_agents.runtime.vetting import output_scope, vet
+from agency_agents.runtime.tasks import nesting, panel, planning, reusing, review, writing
+from agency_agents.runtime.tasks.tool_steps import use_tool
+from agency_agents.runtime.tasks.vetting import output_scope, vet
 from agency_agents.values import as_text, dumps, shorten
 
 

@@ -11,14 +11,14 @@ from agency_agents.core import detectors, edits, prompts, verdicts
 from agency_agents.core import events as ev
 from agency_agents.core.answers import WORDS
 from agency_agents.definition.agency import Review
-from agency_agents.runtime import writing
-from agency_agents.runtime.approvals import read_decision
 from agency_agents.runtime.attempts import Work, subtask
-from agency_agents.runtime.conversation import Assignment
-from agency_agents.runtime.deciding import Proposal, Ruling, decide
 from agency_agents.runtime.job import Job
 from agency_agents.runtime.run import Failure, Skipped
-from agency_agents.runtime.vetting import vet
+from agency_agents.runtime.tasks import writing
+from agency_agents.runtime.tasks.approvals import read_decision
+from agency_agents.runtime.tasks.conversation import Assignment
+from agency_agents.runtime.tasks.deciding import Proposal, Ruling, decide
+from agency_agents.runtime.tasks.vetting import vet
 from agency_agents.values import counted, dumps, lookup, pretty
 
 

@@ -13,7 +13,7 @@ import msgspec
 from agency_agents.definition.agency import Agency
 from agency_agents.definition.triggers import last_tick
 from agency_agents.errors import UsageError
-from agency_agents.runtime.served import Mode
+from agency_agents.services.served import Mode
 from agency_agents.store import marks
 from agency_agents.store.store import Store
 

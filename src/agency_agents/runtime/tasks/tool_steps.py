@@ -10,9 +10,9 @@ from agency_agents.definition.agency import Undo, Verify
 from agency_agents.definition.expressions import evaluate, render
 from agency_agents.runtime.job import ALWAYS, Job
 from agency_agents.runtime.run import Failure, Refused, Skipped
+from agency_agents.runtime.tasks.toolbelt import is_outside
+from agency_agents.runtime.tasks.vetting import output_scope, vet
 from agency_agents.runtime.tool_gate import call_tool
-from agency_agents.runtime.toolbelt import is_outside
-from agency_agents.runtime.vetting import output_scope, vet
 from agency_agents.values import dumps, shorten
 
 

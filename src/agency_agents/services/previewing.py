@@ -22,7 +22,7 @@ from agency_agents.models import open_model
 from agency_agents.models.base import Model
 from agency_agents.runtime.program import Program
 from agency_agents.runtime.runner import Runner
-from agency_agents.runtime.simulation import simulate
+from agency_agents.services.simulation import simulate
 
 _SEEDS = 8
 """Tried until every role has been reached."""

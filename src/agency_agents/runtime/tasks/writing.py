@@ -10,10 +10,10 @@ from agency_agents.definition import schemas, uses
 from agency_agents.definition.agency import Parts
 from agency_agents.definition.expressions import render
 from agency_agents.definition.schemas import closed
-from agency_agents.runtime.conversation import Assignment, Conversation
 from agency_agents.runtime.job import Job
 from agency_agents.runtime.run import Failure
-from agency_agents.runtime.vetting import vet, with_evidence
+from agency_agents.runtime.tasks.conversation import Assignment, Conversation
+from agency_agents.runtime.tasks.vetting import vet, with_evidence
 from agency_agents.values import Schema, as_text, leaves
 
 

@@ -7,10 +7,10 @@ from agency_agents.core.verdicts import DISPUTES
 from agency_agents.definition.agency import Panel, Step
 from agency_agents.definition.check_paths import with_confidence
 from agency_agents.runtime.attempts import subtask
-from agency_agents.runtime.conversation import Assignment, Conversation
 from agency_agents.runtime.job import Job
-from agency_agents.runtime.nesting import run_flow
-from agency_agents.runtime.vetting import vet
+from agency_agents.runtime.tasks.conversation import Assignment, Conversation
+from agency_agents.runtime.tasks.nesting import run_flow
+from agency_agents.runtime.tasks.vetting import vet
 from agency_agents.values import as_text, digest, dumps, shorten
 
 
