@@ -66,7 +66,7 @@ def test_check_names_what_is_missing(team, monkeypatch):
     monkeypatch.setitem(sys.modules, "pydantic_ai.providers.bedrock", None)
     assert codes("bedrock:m") == ["missing-extra"]
     monkeypatch.setitem(sys.modules, "pydantic_ai", None)
-    assert '".[providers]"' in writer(team, "bedrock:m").problems()[0].fix
+    assert '"pydantic-ai-slim>=' in writer(team, "bedrock:m").problems()[0].fix
 
 
 @pytest.mark.skipif(not importlib.util.find_spec("openai"), reason="the openai SDK is missing")

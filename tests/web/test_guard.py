@@ -219,4 +219,4 @@ def test_check_finds_a_wrong_setting(team, tool, code, warning):
 def test_check_names_the_missing_extra(team, monkeypatch, use, argument, module):
     monkeypatch.setitem(sys.modules, module, None)
     (problem,) = agency_with(team, {"use": use}, {argument: "x"}).problems()
-    assert problem.warning and ".[web]" in problem.fix
+    assert problem.warning and "pip" in problem.fix and f'"{module}"' in problem.fix
