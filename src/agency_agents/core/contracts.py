@@ -12,7 +12,7 @@ import msgspec
 
 from agency_agents.definition import schemas
 from agency_agents.definition.schemas import closed
-from agency_agents.values import Schema
+from agency_agents.values import Schema, dumps
 
 STATUS, NOTE, VALUE = "_status", "_note", "value"
 GIVE_UP, ASK = "give_up", "ask"
@@ -43,6 +43,7 @@ class Contract:
         self.shape = schemas.inline(schema)
         """The schema without $refs, for walking and decoding. Only `schema` validates."""
         self.cites = schemas.cites(self.shape)
+        self.has_defaults = '"default"' in dumps(self.shape)
         self._validator = schemas.validator(schema)
         self._fields = schemas.properties_of(self.shape)
         self._clashes = STATUS in self._fields or NOTE in self._fields

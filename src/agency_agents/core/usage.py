@@ -28,9 +28,13 @@ class Usage(Struct, frozen=True, omit_defaults=True, gc=False):
     """Calls that reported no usage, and are charged at their worst case."""
 
     def __add__(self, other: "Usage") -> "Usage":
+        if self is NOTHING:
+            return other
         return Usage(*map(add, astuple(self), astuple(other)))
 
     def __sub__(self, other: "Usage") -> "Usage":
+        if self is other:
+            return NOTHING
         return Usage(*map(sub, astuple(self), astuple(other)))
 
     @property

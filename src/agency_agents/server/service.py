@@ -19,7 +19,7 @@ from agency_agents.runtime.journal import CommitListener
 from agency_agents.runtime.ledger import changed_budget
 from agency_agents.runtime.runner import Runner
 from agency_agents.runtime.starting import Options
-from agency_agents.server.served import confined
+from agency_agents.server.folders import confined
 from agency_agents.services import forking
 from agency_agents.services.served import Mode, Served, add, fields_of
 from agency_agents.store import journals

@@ -8,6 +8,7 @@ import zlib
 from base64 import b64decode, b64encode
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import lru_cache
 from typing import Any
 
 import msgspec
@@ -17,6 +18,7 @@ from agency_agents.errors import StoreError
 
 INLINE_BYTES = 2048
 """A reply, the output made of it and the next prompt say much the same. In one entry, that is compressed away."""
+_KEPT_BYTES = 100_000
 _ZLIB = b"x"
 """The first byte of a zlib stream, and of no JSON."""
 # What most entries say. It is part of the format, so it never changes.
@@ -38,6 +40,14 @@ _PHRASES = (
 def pack(data: bytes) -> bytes:
     packer = zlib.compressobj(3, memLevel=5, zdict=_PHRASES)
     return packer.compress(data) + packer.flush()
+
+
+_pack_often = lru_cache(maxsize=64)(pack)
+
+
+def pack_payload(data: bytes) -> bytes:
+    """Most are an agency or a frame, which come again in every run."""
+    return _pack_often(data) if len(data) < _KEPT_BYTES else pack(data)
 
 
 def unpack(stored: bytes) -> bytes:

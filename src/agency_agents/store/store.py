@@ -79,7 +79,7 @@ class Store:
                 self._index(tail)
             rows = [(tail.run, tail.seq + 1, codec.pack(data), hash) for tail, (data, hash) in entries.items()]
             self.db.change_many("INSERT INTO entries VALUES (?, ?, ?, ?)", rows)
-            packed = [(hash, codec.pack(data)) for hash, data in sorted(payloads.items())]
+            packed = [(hash, codec.pack_payload(data)) for hash, data in sorted(payloads.items())]
             self.db.change_many("INSERT INTO payloads VALUES (?, ?) ON CONFLICT DO NOTHING", packed)
         for tail, (_, hash) in entries.items():
             tail.seq, tail.hash, tail.events, tail.signals = tail.seq + 1, hash, [], []

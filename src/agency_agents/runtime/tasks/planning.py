@@ -25,7 +25,7 @@ from agency_agents.values import counted, pretty
 
 async def delegate(job: Job, also_shown: Mapping[str, Any]) -> Any:
     if not _may_go_deeper(job):
-        return [] if job.step.plan.collect else await writing.write(job, also_shown)
+        return await writing.write(job, also_shown)
     planner = _Planner(job, also_shown)
     for n in count(1):
         if not (steps := await planner.plan(job.at(f"planning-{n}"))):

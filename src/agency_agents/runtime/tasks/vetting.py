@@ -33,7 +33,7 @@ async def vet(job: Job, output: Any) -> tuple[Any, list[str]]:
     contract = program.outputs[job.step.name]
     problems: list[str] = []
     # In a whole JSON Schema, a default is only a remark.
-    if job.step.ask or (role and (role.output_model or "output" in role.at.lines)):
+    if contract.has_defaults and (job.step.ask or (role and (role.output_model or "output" in role.at.lines))):
         filled = schemas.with_defaults(output, contract.shape)
         output = output if filled == output or contract.violations(filled) else filled
     if contract.cites:
