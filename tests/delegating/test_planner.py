@@ -200,6 +200,17 @@ def test_a_task_may_be_one_tool_call(team):
     assert "Text of home." in model.prompts("worker")[0]
 
 
+def test_a_tool_task_is_held_to_its_criteria_too(team):
+    def get(name):
+        return plan(task("get", "page", acceptance=["It is the price list."], **{"with": {"name": name}}))
+
+    wrong = REVISE | {"changes": [REVISE["changes"][0] | {"where": "all"}]}
+    model = Script(boss=[get("home"), wrong, get("prices"), PASS, "ok"])
+    result = team(FLOW, tools=TOOLS, boss="---\ndelegates: [page]\n---\nYou manage.").run("x", model)
+    assert result.status == "succeeded" and "did not meet its criteria" in result.caveats[0]
+    assert "Text of prices." in model.prompts("boss")[-1] and "Text of home." not in model.prompts("boss")[-1]
+
+
 def test_outside_text_cannot_reach_an_unapproved_write_through_a_plan(team):
     boss = "---\ndelegates: [page, post]\n---\nYou manage."
     assert [p.code for p in team(FLOW, tools=TOOLS, boss=boss).problems(Script())] == ["outside-text"]

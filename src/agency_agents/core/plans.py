@@ -147,14 +147,14 @@ def as_step(task: Mapping[str, Any], agency: Agency, planner: Role, above: Step)
         deadline=above.deadline,
         on_failure="skip",
     )
+    # No role decides on its own work.
+    judges = (Decider(by=planner.id),) if plan.accepted_by is None else plan.accepted_by
+    judges = tuple(judge for judge in judges if judge.by != to)
+    step = replace(step, review=Review(by=judges, revisions=1) if criteria and judges else None)
     if role := agency.roles.get(to):
-        # No role decides on its own work.
-        judges = (Decider(by=planner.id),) if plan.accepted_by is None else plan.accepted_by
-        judges = tuple(judge for judge in judges if judge.by != to)
         reviewers = tuple(replace(one, by=PERSON) if one.by == to else one for one in plan.review)
         plan = replace(plan, collect=False, review=reviewers, accepted_by=plan.accepted_by and (judges or None))
-        review = Review(by=judges, revisions=1) if criteria and judges else None
-        step = replace(step, role=to, review=review, plan=plan if role.delegates else Planning())
+        step = replace(step, role=to, plan=plan if role.delegates else Planning())
     else:
         step = replace(step, tool=to, with_=task.get("with") or {})
     # A planner's `approval` is about writes, so a tool that reads keeps its own.

@@ -121,7 +121,7 @@ def _written(value: Any) -> Any:
             if part != (info.default if info.default_factory is msgspec.NODEFAULT else info.default_factory())
         }
         if isinstance(value, Step) and value.planned:
-            for key in ("on_failure", "plan", *(("goal", "acceptance") if value.tool else ())):
+            for key in ("on_failure", "plan", *(("goal", "acceptance", "review") if value.tool else ())):
                 keys.pop(key, None)
         return keys
     return list(map(_written, value)) if isinstance(value, tuple | list) else msgspec.to_builtins(value)

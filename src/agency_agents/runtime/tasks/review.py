@@ -106,9 +106,11 @@ class _Draft(Proposal):
         card = writing.card(self._job)
         goal = f"{prompts.REVIEW} Its author's task was: {card.goal}" if card.goal else prompts.REVIEW
         choices = partial(verdicts.verdict_choices, self.value, self._contract.shape, self._may_reopen)
-        return Assignment(
-            shown | {"work": self.value}, goal, self._verdict, vet_verdict, card.acceptance, choices=choices
-        )
+        work = {"work": self.value}
+        assignment = Assignment(shown | work, goal, self._verdict, vet_verdict, card.acceptance, choices=choices)
+        if self._job.step.planned and self._job.step.tool:  # its result may be a whole page
+            assignment.results = work
+        return assignment
 
     def for_tool(self) -> dict[str, Any]:
         return {"step": self._job.step.name, "output": self.value}
