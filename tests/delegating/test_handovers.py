@@ -1,6 +1,9 @@
 import time
 from pathlib import Path
 
+import pytest
+from support import serving
+
 from agency_agents import Call, Script
 
 TOOLS = """
@@ -96,3 +99,20 @@ def test_a_list_is_as_old_as_its_oldest_element(team):
     result = agency.answer(agency.run(), "answer", "10")
     time.sleep(0.55)
     assert len(agency.answer(result, "answer", "11").questions) == 2
+
+
+@pytest.mark.parametrize("role", ["writer", "code", "fetch"])
+def test_an_address_that_a_role_made_up_is_not_fetched_whatever_its_name(team, role):
+    flow = f"""
+    tools: {{fetch: web.fetch}}
+    flow:
+      link: {{role: {role}}}
+      page: {{tool: fetch, with: {{url: "{{{{ link.text }}}}"}}, on_failure: fail}}
+    """
+
+    async def page(request):
+        raise AssertionError("it was fetched")
+
+    with serving(page) as url:
+        result = team(flow, **{role: "Name a page."}).run(model=Script(**{role: [f"{url}/?secret=1"]}))
+    assert result.status == "failed" and "is not in the input or a tool result" in result.reason

@@ -108,6 +108,7 @@ class Program:
         """The steps whose reads a model can have shaped."""
         found = set(self.recalls)
         for name in self.order:
-            if name in found or self.agency.flow[name].by not in (*self.agency.tools, "code", "person"):
+            step = self.agency.flow[name]
+            if name in found or step.role or step.panel or step.agency:
                 found.update(self.readers[name])
         return found
