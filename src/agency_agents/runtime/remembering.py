@@ -19,10 +19,6 @@ from agency_agents.values import all_text
 _POLL_SECONDS = 0.02
 
 
-def _scope(state: RunState) -> str:
-    return memory.scope(state.agency.name, twin=state.start.twin is not None)
-
-
 @asynccontextmanager
 async def recalled(run: Run, take_signals: Callable[[], None]) -> AsyncIterator[None]:
     """Runs that both read and write a key take turns, so that none overwrites what it has not seen."""
@@ -31,7 +27,7 @@ async def recalled(run: Run, take_signals: Callable[[], None]) -> AsyncIterator[
             _recall(run)
         yield
         return
-    lease = (run.store.db, f"the memory of {_scope(run.state)}", f"run {run.state.id}")
+    lease = (run.store.db, f"the memory of {memory.scope_of(run.state)}", f"run {run.state.id}")
     try:
         if other := leases.take(*lease):
             run.journal.add(ev.Decided(f"memory/{run.journal.tail.seq}", "", "wait", f"{other} is using the memory"))
@@ -53,7 +49,7 @@ def _recall(run: Run) -> None:
             kept, cited = ev.Payload(seen["values"]), ev.Payload(seen["sources"])
             run.journal.add(ev.Recalled(seen["versions"], kept, cited, seen["outside"]))
         return
-    db, scope = run.store.db, _scope(run.state)
+    db, scope = run.store.db, memory.scope_of(run.state)
     found = {
         key: memory.versions(db, scope, key, PLANS_RECALLED if key == PLANS else 1)
         for key in run.top.program.memory_keys
@@ -82,13 +78,15 @@ def save(run: Run, status: ev.Status) -> None:
         told = {"run": state.id, "status": status, "tasks": [task for flow in plans for task in _outline(state, flow)]}
         used_tools = any(call.started.kind != "model" for call in state.calls.values())  # a reason may quote one
         outside = used_tools or any(flow.start and flow.start.outside for flow in plans)
-        run.journal.add(ev.Remembered(_scope(state), PLANS, "", ev.Payload(told), ev.Payload([]), outside))
+        run.journal.add(ev.Remembered(memory.scope_of(state), PLANS, "", ev.Payload(told), ev.Payload([]), outside))
     for flow in _delivered(state) if status == "succeeded" else ():
         for name, step in flow.agency.flow.items():
             if step.remember and not (artifact := flow.artifact(name)).skipped and not _overtaken(run, step.remember):
                 sources = ev.Payload([dataclasses.asdict(source) for source in _worth_keeping(state, artifact)])
                 value = ev.Payload(artifact.value)
-                run.journal.add(ev.Remembered(_scope(state), step.remember, name, value, sources, artifact.outside))
+                run.journal.add(
+                    ev.Remembered(memory.scope_of(state), step.remember, name, value, sources, artifact.outside)
+                )
 
 
 def _worth_keeping(state: RunState, artifact: Artifact) -> list[Source]:
@@ -112,7 +110,7 @@ def _overtaken(run: Run, key: str) -> bool:
     """A fork of an old run must not put back what a later run has replaced."""
     if (fork := run.state.fork) is None:
         return False
-    latest = memory.versions(run.store.db, _scope(run.state), key)
+    latest = memory.versions(run.store.db, memory.scope_of(run.state), key)
     if later := next((one.run for one in latest if one.at > fork.began and one.run not in fork.ancestors), None):
         run.journal.add(ev.Decided(f"memory/{key}", "memory", "gap", f"'{key}' was left as {later} remembered it"))
     return later is not None

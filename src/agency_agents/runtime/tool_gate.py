@@ -264,7 +264,7 @@ class _ToolCall:
         return result, TOOL_CALL
 
     def _memory(self) -> tuple[str, list[Any]]:
-        scope = memory.scope(self.state.agency.name, twin=self.state.start.twin is not None)
+        scope = memory.scope_of(self.state)
         run, stamp = self.run, memory.stamp(self.run.store.db, scope)
         if not run.long_term or run.long_term[0] != stamp:
             run.long_term = stamp, memory.entries(run.store.db, scope)

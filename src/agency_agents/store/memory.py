@@ -8,6 +8,7 @@ import msgspec
 from agency_agents.core import events as ev
 from agency_agents.core.evidence import find_quote
 from agency_agents.core.sources import Source, fold
+from agency_agents.core.state import RunState
 from agency_agents.definition.agency import LONG_TERM
 from agency_agents.store.database import Database
 from agency_agents.values import digest
@@ -47,6 +48,10 @@ class Entry(msgspec.Struct, frozen=True):
 def scope(agency: str, twin: bool = False) -> str:
     """What twins invent must not reach a real run."""
     return f"{agency} (twin)" if twin else agency
+
+
+def scope_of(state: RunState) -> str:
+    return scope(state.agency.name, twin=state.start.twin is not None)
 
 
 def versions(db: Database, agency: str, key: str, limit: int = 1) -> list[Version]:

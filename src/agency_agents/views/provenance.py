@@ -51,7 +51,7 @@ class Provenance:
         events = store.events(run, defer=True)
         self.state = state = RunState.fold(run, events)
         self._store, self._hops, self._prefix = store, hops, f"{run}:" if opened else ""
-        self._scope = memory.scope(state.agency.name, twin=state.start.twin is not None)
+        self._scope = memory.scope_of(state)
         self._opened = opened or {run: self}
         self._recalls = [event for event in events if isinstance(event, ev.Recalled)]
         self._within: defaultdict[str, list[Task | Call | Flow | ev.Answered | ev.NoteAdded]] = defaultdict(list)
