@@ -13,7 +13,7 @@ from support import Team, cli, tamper
 from agency_agents import Call, Runner, Script
 from agency_agents.core import prompts
 from agency_agents.definition.load import BUNDLED
-from agency_agents.runtime import scheduler
+from agency_agents.runtime.rounds import Rounds
 from agency_agents.services import forking
 from agency_agents.services.replay import replay
 
@@ -103,7 +103,7 @@ def test_a_call_that_would_no_longer_be_made_is_found(team, monkeypatch):
 
 
 def test_a_step_that_would_not_be_started_is_found(written, monkeypatch):
-    monkeypatch.setattr(scheduler.Scheduler, "_is_due", lambda self, step: step.name != "draft")
+    monkeypatch.setattr(Rounds, "is_due", lambda self, step: step.name != "draft")
     assert replayed(*written).divergence.key == "draft"
 
 

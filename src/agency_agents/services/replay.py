@@ -9,8 +9,8 @@ that either would add is caught instead, and an intent comes before every call.
 import asyncio
 import tempfile
 from collections import defaultdict
-from collections.abc import Awaitable, Callable, Sequence
-from contextlib import closing, suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any, Literal
 
@@ -19,6 +19,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from agency_agents.core import events as ev
+from agency_agents.core.outputs import output_of
 from agency_agents.core.state import RunState
 from agency_agents.core.workbench import FINISHED, Call, Task
 from agency_agents.definition.agency import Budget, ModelSpec
@@ -31,10 +32,9 @@ from agency_agents.runtime.attempts import perform
 from agency_agents.runtime.journal import Commits, Journal
 from agency_agents.runtime.owner import PROCEDURES
 from agency_agents.runtime.program import Program
+from agency_agents.runtime.rounds import Rounds
 from agency_agents.runtime.run import Halted, Run, Waiting
 from agency_agents.runtime.runner import Runner
-from agency_agents.runtime.scheduler import Scheduler
-from agency_agents.runtime.stage import Stage
 from agency_agents.runtime.twins import Faults, TwinModel
 from agency_agents.runtime.world import World
 from agency_agents.store.store import Store, Tail
@@ -68,18 +68,16 @@ class _Diverged(Exception):
 async def replay(runner: Runner, run: str) -> Replayed:
     start, *events = runner.store.events(run)
     assert isinstance(start, ev.RunStarted)
-    with (
-        tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch,
-        closing(Store(scratch)) as store,
-    ):  # for leases
-        world = _Nothing(Path(scratch), runner.world, twin=start.twin is not None)
+    # A store of its own, since a task takes its lease before the intent that is caught.
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch, closing(Store(scratch)) as store:
+        world = _IdleWorld(Path(scratch), runner.world, twin=start.twin is not None)
         try:
             return await _Replay(RunState(run, replace(start, twin=None)), world, store).through(events)
         finally:
             await world.close()
 
 
-class _Nothing(World):
+class _IdleWorld(World):
     """Its models are never prepared or called. They only say how a request to them is shaped."""
 
     def __init__(self, scratch: Path, real: World, twin: bool) -> None:
@@ -101,6 +99,8 @@ class _Nothing(World):
 
 
 class _Catcher(Journal):
+    """It keeps the first event that is added, and halts the run instead of storing it."""
+
     made: ev.AnyEvent | None = None
     halt: Callable[[], Halted]
 
@@ -131,33 +131,16 @@ class _NeverSettled(asyncio.Event):
         raise Halted  # the calls in flight will not end while a task is replayed
 
 
-class _Rerun(Run):
-    def stage(self, id: str) -> Stage:
-        stage = super().stage(id)
-        if not isinstance(vars(stage.program).get("functions"), defaultdict):
-            functions: dict[str, Any] = {}
-            with suppress(DefinitionError):
-                functions |= stage.program.functions
-            stage.program.functions = defaultdict(lambda: _gone, functions)
-        return stage
+def _without_missing_checks(program: Program) -> None:
+    """A run stores no Python. Where its checks cannot be imported, their recorded results serve."""
+    functions: dict[str, Any] = {}
+    with suppress(DefinitionError):
+        functions |= program.functions
+    program.functions = defaultdict(lambda: _gone, functions)
 
 
 def _gone(output: Any) -> str:
     return "this check is no longer in tools.py"
-
-
-class _Steps(Scheduler):
-    def due(self) -> list[str]:
-        return [name for name, step in self.flow.agency.flow.items() if self._is_due(step)]
-
-    async def start(self, recorded: ev.StepStarted, afresh: bool) -> None:
-        step = self.flow.agency.flow[recorded.step]
-        if afresh or self._is_due(step):
-            self._start_step(step, afresh)
-
-    def has_expired(self, name: str, at: float) -> bool:
-        ttl = self.flow.agency.flow[name].ttl
-        return ttl is not None and name in self.flow.steps and at - self.flow.artifact(name).at > ttl
 
 
 class _Replay:
@@ -166,7 +149,8 @@ class _Replay:
         state.calls = self._calls = _Calls()
         self._journal = _Catcher(state, Tail(state.id), Commits(store), [])
         program = Program(state.agency, given=world.code)
-        self._run = run = _Rerun(self._journal, program, world, store, PROCEDURES, 0, Faults(), settled=_NeverSettled())
+        _without_missing_checks(program)
+        self._run = run = Run(self._journal, program, world, store, PROCEDURES, 0, Faults(), settled=_NeverSettled())
         run.allowance = None
         self._journal.halt = lambda: run.halt("stopped", "replay", "")
 
@@ -179,6 +163,8 @@ class _Replay:
                 state.apply(event)
                 if isinstance(event, ev.CallStarted):
                     self._calls.unasked[event.task][event.key] = None
+                elif isinstance(event, ev.FlowStarted):
+                    _without_missing_checks(self._run.stage(event.flow).program)
             await self._unfinished()
         except _Diverged as diverged:
             report.divergence = diverged.args[0]
@@ -202,23 +188,25 @@ class _Replay:
             else:
                 self._report.checks_as_recorded += 1
         elif isinstance(event, ev.StepStarted):
-            await self._step(event)
+            self._step(event)
         elif isinstance(event, ev.RunMoved):
             self._ending(event)
 
-    async def _caught(self, work: Awaitable[None]) -> ev.AnyEvent | None:
-        """The first event that the work would add."""
+    @contextmanager
+    def _catching(self) -> Iterator[None]:
+        """Afterwards, `_journal.made` is the first event that the work would have added."""
         self._journal.made = self._run.halted = None
         with suppress(Halted, Waiting):
-            await work
+            yield
         if self._run.crash:
             raise self._run.crash
-        return self._journal.made
 
     async def _again(self, task: Task) -> ev.AnyEvent | None:
         while task.card.parent:
             task = self._state.tasks[task.card.parent]
-        return await self._caught(perform(self._run, task, PROCEDURES.work, self._state.step_of(task).on_failure))
+        with self._catching():
+            await perform(self._run, task, PROCEDURES.work, self._state.step_of(task).on_failure)
+        return self._journal.made
 
     async def _task(self, task: Task, recorded: ev.AnyEvent | None) -> None:
         """With nothing `recorded`, it only has to get as far as it did."""
@@ -246,26 +234,33 @@ class _Replay:
             if self._calls.unasked[task.id] and not any(t.state in FINISHED for t in self._state.lineage(task)):
                 await self._task(task, None)
 
-    async def _step(self, recorded: ev.StepStarted) -> None:
-        steps = _Steps(self._run, self._run.stage(recorded.flow))
-        made = await self._caught(steps.start(recorded, afresh=False))
-        if _facts(made) != _facts(recorded) and steps.has_expired(recorded.step, recorded.at):
-            made = await self._caught(steps.start(recorded, afresh=True))
-        _compare(f"{recorded.flow}/{recorded.step}".lstrip("/"), recorded, made)
+    def _step(self, recorded: ev.StepStarted) -> None:
+        stage = self._run.stage(recorded.flow)
+        rounds, flow = Rounds(self._run, stage), stage.flow
+        step = flow.agency.flow[recorded.step]
+        with self._catching():
+            if rounds.is_due(step):
+                rounds.start(step)
+        may_expire = step.ttl is not None and step.name in flow.steps and _facts(self._journal.made) != _facts(recorded)
+        if may_expire and recorded.at - flow.artifact(step.name).at > (step.ttl or 0):
+            with self._catching():
+                rounds.start(step, afresh=True)
+        _compare(f"{flow.id}/{step.name}".lstrip("/"), recorded, self._journal.made)
 
     def _ending(self, recorded: ev.RunMoved) -> None:
-        steps, state = _Steps(self._run, self._run.top), self._state
+        state, top = self._state, self._run.top
+        rounds = Rounds(self._run, top)
         if recorded.status == "succeeded":
-            if not steps.settled:
+            if not rounds.settled:
                 raise _Diverged(Divergence("output", "the run ended here, and the replay has steps still to do"))
             try:
-                output = ev.Payload(steps.output())
+                output = ev.Payload(output_of(top.flow))
             except ExpressionError as error:
                 raise _Diverged(Divergence("output", f"in the replay, the output {error.cause}")) from None
             _compare("output", recorded, replace(recorded, output=output))
         elif recorded.status == "waiting" and all(question.task for question in state.open_questions()):
-            for name in steps.due():
-                if name not in state.steps and not steps.program.perishables[name]:
+            for name, step in state.agency.flow.items():
+                if name not in state.steps and not top.program.perishables[name] and rounds.is_due(step):
                     raise _Diverged(Divergence(name, "the replay starts this step, where the run waited"))
 
 
