@@ -71,6 +71,15 @@ def test_runs_are_listed_filtered_paged_and_counted(team, store):
     assert results[2].output == store.state(results[2].run).move.output.value == "潮池\0 100% ?"
 
 
+def test_runs_are_listed_and_counted_by_outcome(team, store):
+    agency = team("input: {how: string}\nflow: {end: {value: '{{ input.how }}'}}\noutput: {outcome: end}")
+    runs = {how: [agency.run(how).run] for how in ("succeeded", "escalated", "failed")}
+    runs["failed"].insert(0, team(SENDING, tools=TOOLS).run("no").run)
+    assert {how: [row.run for row in listing.runs(store.db, outcome=how)] for how in runs} == runs
+    assert listing.totals(store.db).runs == {"succeeded": 1, "escalated": 1, "failed": 2}
+    assert len(listing.runs(store.db, status="succeeded")) == 3
+
+
 def test_a_journal_is_a_chain_and_an_operation_leads_to_it(team, store):
     run = team(SENDING, tools=TOOLS).run("long " * 100).run
     hash = b""

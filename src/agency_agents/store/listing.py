@@ -28,10 +28,14 @@ class Row(msgspec.Struct, frozen=True):
     shadow: bool
     usage: Usage
 
+    @property
+    def outcome(self) -> str:
+        return ev.outcome_of(self.status, self.code)
+
 
 class Totals(msgspec.Struct, frozen=True):
     runs: Counter[str]
-    """By status."""
+    """By outcome."""
     usage: Usage
     seconds: float
     promised_usd: float
@@ -42,7 +46,6 @@ class Filter(TypedDict, total=False):
     """None leaves a thing open. The times are those at which runs started; `until` is excluded."""
 
     agency: str | None
-    status: str | None
     since: float | None
     until: float | None
     twin: bool | None
@@ -58,9 +61,16 @@ _TESTS = {
 }
 
 
-def runs(db: Database, limit: int = 50, after: str | None = None, **filter: Unpack[Filter]) -> list[Row]:
-    """The newest first. For the next page, pass the last run's id as `after`."""
-    status, lost = filter.pop("status", None), _lost_owners(db)
+def runs(
+    db: Database,
+    limit: int = 50,
+    after: str | None = None,
+    status: str | None = None,
+    outcome: str | None = None,
+    **filter: Unpack[Filter],
+) -> list[Row]:
+    """The newest first. For the next page, pass the last run's id as `after`. Give a `status` or an `outcome`."""
+    lost = _lost_owners(db)
     tests, values = _where(filter)
     for (started,) in db.query("SELECT started FROM runs WHERE id = ?", after) if after else ():
         tests, values = f"{tests} AND started <= ? AND (started < ? OR id < ?)", [*values, started, started, after]
@@ -71,8 +81,12 @@ def runs(db: Database, limit: int = 50, after: str | None = None, **filter: Unpa
         "running": [(f"status = 'running' AND NOT ({is_lost})", lost)],
         "stopped": [("status = 'stopped'", []), (f"status = 'running' AND {is_lost}", lost)],
     }
-    rows = []
-    for test, more in parts.get(status, [("status = ?", [str(status)])]):
+    if outcome:
+        parts["succeeded"] = [("status = 'succeeded' AND code NOT IN (?, ?)", [*ev.UNMET])]
+        parts["escalated"] = [("status = 'succeeded' AND code = 'escalated'", [])]
+        parts["failed"] = [("status = 'failed'", []), ("status = 'succeeded' AND code = 'failed'", [])]
+    rows, wanted = [], outcome or status
+    for test, more in parts.get(wanted, [("status = ?", [str(wanted)])]):
         sql = f"""SELECT status = 'running' AND {is_lost}, id, agency, status, code, started, changed, seconds,
             budget_usd, name, twin, shadow, {", ".join(USAGE)}
             FROM runs WHERE {tests} AND {test} ORDER BY started DESC, id DESC LIMIT ?"""
@@ -91,15 +105,16 @@ def totals(db: Database, **filter: Unpack[Filter]) -> Totals:
     """Here a run whose process has died still counts as running, since it may be taken up again."""
     tests, values = _where(filter)
     sums = ", ".join(f"SUM({c})" if c == "cost_usd" else f"CAST(SUM({c}) AS BIGINT)" for c in USAGE)
-    sql = f"""SELECT status, COUNT(*), SUM(seconds), SUM(budget_usd - cost_usd), {sums}
-        FROM runs WHERE {tests} GROUP BY status"""
-    rows = db.query(sql, *values)
-    return Totals(
-        Counter({row[0]: row[1] for row in rows if row[0] != "pruned"}),
-        sum((Usage(*row[4:]) for row in rows), NOTHING),
-        sum(row[2] for row in rows),
-        sum(max(row[3], 0) for row in rows if row[0] in ("running", "waiting")),
-    )
+    sql = f"""SELECT status, code, COUNT(*), SUM(seconds), SUM(budget_usd - cost_usd), {sums}
+        FROM runs WHERE {tests} GROUP BY status, code"""
+    runs, usage, worked, promised = Counter[str](), NOTHING, 0.0, 0.0
+    for status, code, count, seconds, unspent, *used in db.query(sql, *values):
+        usage, worked = usage + Usage(*used), worked + seconds
+        if status != "pruned":
+            runs[ev.outcome_of(status, code)] += count
+        if status in ("running", "waiting"):
+            promised += max(unspent, 0)
+    return Totals(runs, usage, worked, promised)
 
 
 def per_day(db: Database, days: int, zone: tzinfo | None = None, **filter: Unpack[Filter]) -> dict[date, Totals]:
@@ -114,8 +129,8 @@ def per_day(db: Database, days: int, zone: tzinfo | None = None, **filter: Unpac
 
 def _where(filter: Filter) -> tuple[str, list[Any]]:
     given = {key: value for key, value in filter.items() if value is not None}
-    tests = ["status = ?" if key == "status" else _TESTS[key] for key in given]
-    return " AND ".join(tests) or "1 = 1", [int(v) if isinstance(v, bool) else v for v in given.values()]
+    values = [int(value) if isinstance(value, bool) else value for value in given.values()]
+    return " AND ".join(_TESTS[key] for key in given) or "1 = 1", values
 
 
 def _lost_owners(db: Database) -> list[str]:
