@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from agency_agents import Script
+from agency_agents import Runner, Script
 
 ECHO = """
 @tool(effect="read", trusted=True)
@@ -142,6 +142,19 @@ def test_one_pause_holds_every_task_of_a_step_and_a_note_reaches_them(team):
     agency.using(lambda runner: runner.note(waiting.run, "said[1]", "Whisper."))
     assert agency.answer(waiting, "continue", model=model).status == "succeeded"
     assert ["Whisper." in prompt for prompt in model.prompts("parrot")] == [False, True]
+
+
+def test_a_note_reaches_a_step_that_starts_the_moment_after_it_was_sent(team):
+    agency = team("flow: {one: {role: first}, two: {role: second, reads: [one]}}", first="Begin.", second="Go on.")
+
+    async def noting(request):
+        async with Runner() as other:
+            await other.note(other.store.runs(1)[0], "two", "Whisper.")
+        return "begun"
+
+    result = agency.run(model=(model := Script(first=noting, second=["gone on"])))
+    assert "Whisper." in model.prompts("second")[0]
+    assert result.caveats == []
 
 
 def test_a_note_that_comes_while_a_call_waits_does_not_upset_a_second_pass(team):

@@ -133,11 +133,16 @@ class Owner:
                 cause = f"the process that has {run} does not respond; it will stop when it does"
                 raise StoreError("owned", cause, "if it is frozen, end that process")
             await asyncio.sleep(_POLL_SECONDS / 2)
-        taken = not any(to == run for _, to, _ in self.store.signals())
-        if taken and self.store.status(run) != "running":
+        if not self.store.has_signal(run) and self.store.status(run) != "running":
             self.store.abandon(run)
             return self.result(run)
         return await self._continue(tail, stopping=stopping)
+
+    async def _heard(self, run: str) -> None:
+        """Wait for a live owner to journal what was sent. One that comes later does so before it starts a task."""
+        patience = time.monotonic() + _STOP_SECONDS
+        while self.store.has_signal(run) and self.store.has_live_owner(run) and time.monotonic() < patience:  # noqa: ASYNC110
+            await asyncio.sleep(_POLL_SECONDS / 4)
 
     async def _continue(
         self,

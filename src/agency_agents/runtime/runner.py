@@ -114,7 +114,7 @@ class Runner(Owner):
         return await self._follow_up(run, stopping=True)
 
     async def note(self, run: str, task: str, text: str, *, by: str = "") -> None:
-        """Give a role further instructions. It sees them from its next turn on."""
+        """Give a role further instructions. It sees them in every turn that starts after this returns."""
         state = self.store.state(run)
         roles = [name for name, step in state.agency.flow.items() if step.role]
         open_tasks = [name for name in roles if name not in state.steps or state.steps[name].open]
@@ -123,6 +123,7 @@ class Runner(Owner):
             fix = suggest(task, dict.fromkeys(open_tasks), "unfinished tasks")
             raise UsageError("unknown-task", f"run {run} has no role's task '{task}' still to finish", fix)
         self.store.send(run, ev.NoteAdded(task, text, by or user()))
+        await self._heard(run)
 
 
 def user() -> str:

@@ -120,7 +120,7 @@ class Store:
     def claim(self, run: str, force: bool = False, ticket: int = 0) -> Tail | None:
         """Become a run's owner. None while a live process has it, unless forced, or if the ticket is void."""
         me = self.db.owner
-        if not force and self.db.is_alive(self._row("owner", run)):
+        if not force and self.has_live_owner(run):
             return None  # without writing, since some ask many times a second
         with self.db.transaction(alone=False):
             self._lock(run)
@@ -146,9 +146,12 @@ class Store:
     def is_mine(self, run: str) -> bool:
         return bool(self._row("owner", run) == self.db.owner)
 
+    def has_live_owner(self, run: str) -> bool:
+        return self.db.is_alive(self._row("owner", run))
+
     def is_owned(self, run: str) -> bool:
         """By a live process, or by the workers."""
-        return self._row("queued", run) > 0 or self.db.is_alive(self._row("owner", run))
+        return self._row("queued", run) > 0 or self.has_live_owner(run)
 
     def status(self, run: str) -> ev.Status:
         status: ev.Status = self._row("status", run)
@@ -200,6 +203,9 @@ class Store:
             kind = "note" if isinstance(signal, ev.NoteAdded) else "move"
             row = (f"{kind}-{secrets.token_hex(8)}", run, time.time(), msgspec.json.encode(signal))
             self.db.change("INSERT INTO signals VALUES (?, ?, ?, ?)", *row)
+
+    def has_signal(self, run: str) -> bool:
+        return bool(self.db.query("SELECT 1 FROM signals WHERE run = ? LIMIT 1", run))
 
     def signals(self) -> list[tuple[str, str, ev.AnyEvent]]:
         """The id, run and event of each signal for a run that this process owns."""
