@@ -1,4 +1,4 @@
-"""List prices are kept on disk for the day, since the list is slow to import."""
+"""List prices are kept on disk, since the list is slow to import."""
 
 import subprocess
 import sys
@@ -23,11 +23,12 @@ def asked():
     return subprocess.run([sys.executable, "-c", ASK], capture_output=True, text=True, check=True).stdout.split()
 
 
-def test_a_second_process_does_without_the_list_until_the_day_ends(kept):
+@pytest.mark.parametrize(("old", "new"), [("9999-12-31", "2020-01-01"), ('{"1', '{"7')], ids=["price", "list"])
+def test_a_second_process_does_without_the_list_until_something_changes(kept, old, new):
     assert (asked(), asked()) == (["0.15", "True"], ["0.15", "False"])
     text = kept.read_text()
-    assert "hunter2" not in text
-    kept.write_text(text.replace('{"20', '{"19', 1).replace("0.15", "9"))
+    assert "hunter2" not in text and old in text
+    kept.write_text(text.replace(old, new, 1).replace("0.15", "9"))
     assert asked() == ["0.15", "True"]
 
 
