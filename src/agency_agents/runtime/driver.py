@@ -4,8 +4,8 @@ import asyncio
 import time
 
 from agency_agents.core import events as ev
+from agency_agents.core import outputs
 from agency_agents.core.answers import read_answer
-from agency_agents.definition.expressions import ExpressionError
 from agency_agents.errors import UsageError
 from agency_agents.runtime import ledger, remembering
 from agency_agents.runtime.run import Run
@@ -55,20 +55,10 @@ class Driver:
         return tail.release
 
     def _ending(self) -> ev.RunMoved:
-        if not self._scheduler.settled:
-            halted = self.run.halted
-            return ev.RunMoved(halted.status, halted.code, halted.reason) if halted else ev.RunMoved("waiting")
-        try:
-            output = self._scheduler.output()
-        except ExpressionError as error:
-            return ev.RunMoved("failed", error.code, f"the output {error.cause}")
-        if isinstance(output, dict) and (outcome := output.get("outcome")) in ev.UNMET:
-            return ev.RunMoved("succeeded", outcome, f"its outcome is '{outcome}'", ev.Payload(output))
-        agency = self.state.agency
-        missing = output is None or (isinstance(agency.output, dict) and None in output.values())
-        skipped = ((name, self.state.top.artifact(name).skipped) for name in agency.flow if missing)
-        skips = [f"'{name}' was skipped: {why}" for name, why in skipped if why]
-        return ev.RunMoved("succeeded", "skipped" if skips else "", "; ".join(skips[:3]), ev.Payload(output))
+        if self._scheduler.settled:
+            return outputs.ending(self.state.top)
+        halted = self.run.halted
+        return ev.RunMoved(halted.status, halted.code, halted.reason) if halted else ev.RunMoved("waiting")
 
     def take_signals(self, signals: Signals | None = None) -> None:
         tail = self.run.journal.tail

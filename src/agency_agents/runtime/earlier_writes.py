@@ -1,32 +1,25 @@
 """A run asks before it makes a write that a relative has made, or may have: its origin, its fork, or theirs."""
 
-import asyncio
-from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 from agency_agents.core.state import RunState
+from agency_agents.runtime import leasing
 from agency_agents.runtime.job import Job
 from agency_agents.runtime.run import Failure, Run
-from agency_agents.store import leases
 from agency_agents.store.families import family_of
 from agency_agents.values import digest, dumps
 
-_POLL_SECONDS = 0.02
 Write = dict[str, Any]
 Writes = dict[str, list[Write]]
 """By the digest of their arguments, and under "" one for each step and tool."""
 
 
-async def take_turn(run: Run) -> Callable[[], None]:
+async def take_turn(run: Run) -> leasing.GiveBack:
     """Relatives write one at a time, so that each sees what the last one did. Returns the turn's end."""
     db, root = run.store.db, _root(run)
     if len(family_of(db, root)) < 2:
         return lambda: None
-    turn = (db, f"the writes of {root} and its forks", f"run {run.state.id}")
-    while leases.take(*turn):  # noqa: ASYNC110
-        await asyncio.sleep(_POLL_SECONDS)
-    return partial(leases.give_back, *turn)
+    return await leasing.take(db, f"the writes of {root} and its forks", f"run {run.state.id}")
 
 
 def _root(run: Run) -> str:

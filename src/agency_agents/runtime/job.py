@@ -103,10 +103,13 @@ class Job:
             self.run.journal.add(decision)
         return decision
 
+    def scope_with(self, output: Any) -> dict[str, Any]:
+        """For an expression about the step's own output."""
+        return self.attempt.reading.scope | {"output": output, self.step.name: output}
+
     def calls_for(self, when: str | None, output: Any) -> bool:
         """Whether the `when` of a review or a decider holds for this output."""
-        made = {"output": output, self.step.name: output}
-        return not when or bool(evaluate(when, self.attempt.reading.scope | made))
+        return not when or bool(evaluate(when, self.scope_with(output)))
 
     def now(self) -> float:
         return float(self.record("clock", data=time.time()).data)

@@ -1,9 +1,6 @@
 """A tool call's way through the gate."""
 
-import asyncio
-import re
 import time
-from collections.abc import Callable
 from contextlib import ExitStack
 from functools import partial
 from itertools import count
@@ -21,15 +18,14 @@ from agency_agents.definition.agency import PERSON, Decider, Tool
 from agency_agents.definition.expressions import render
 from agency_agents.definition.outside import exposed
 from agency_agents.errors import CallError
-from agency_agents.runtime import earlier_writes, gate, ledger
-from agency_agents.runtime.job import ALWAYS, Hold, Job
+from agency_agents.runtime import earlier_writes, gate, leasing, ledger
+from agency_agents.runtime.caller import caller
+from agency_agents.runtime.job import ALWAYS, Job
 from agency_agents.runtime.run import Failure, Refused
-from agency_agents.store import leases, memory
-from agency_agents.tools.base import Caller
-from agency_agents.values import all_text, as_text, digest, dumps, leaves, shorten
+from agency_agents.store import memory
+from agency_agents.values import as_text, digest, dumps, shorten
 
 MAX_NESTING = 100
-_LEASE_POLL_SECONDS = 0.05
 
 
 class ToolFailure(Failure):
@@ -198,7 +194,8 @@ class _ToolCall:
         await limiter.wait(tool.rate_limit)
         with ExitStack() as held:
             if tool.lease:
-                held.callback(await self._lease(here))
+                resource = as_text(render(tool.lease.resource, here.flow.scope | self.arguments))
+                held.callback(await leasing.for_call(here, resource, tool.lease.wait))
             # After every wait, since a related fork may have written meanwhile.
             if tool.writes and here.key == self.job.key and here.key not in self.state.calls:
                 held.callback(await earlier_writes.take_turn(run))
@@ -206,7 +203,7 @@ class _ToolCall:
                     return gate.record_instead(here, self._intent(here, "origin"), write["result"])
             await ledger.reserve(run, self._one_call)
             release = held.pop_all().close
-        call = await gate.send(here, self._intent(here), tool.timeout, partial(self._perform, here.key), release)
+        call = await gate.send(here, self._intent(here), tool.timeout, partial(self._perform, here), release)
         return gate.heed_retry_after(limiter, call)
 
     def _one_call(self) -> Usage:
@@ -215,77 +212,27 @@ class _ToolCall:
             raise _lapsed(self.tool.name)
         return TOOL_CALL
 
-    async def _lease(self, here: Job) -> Callable[[], None]:
-        assert self.tool.lease
-        db, lease = self.run.store.db, self.tool.lease
-        resource = as_text(render(lease.resource, self.job.flow.scope | self.arguments))
-        kept = here.attempt.holds
-        if (hold := (kept or {}).get(resource)) is None:
-            holder, deadline = f"run {self.state.id}, {here.key}", time.monotonic() + lease.wait
-            while other := leases.take(db, resource, holder):
-                here.record("wait", f"'{resource}' is held by {other}")
-                if time.monotonic() > deadline:
-                    raise Failure("lease", f"'{resource}' is still held by {other} after {lease.wait:g}s")
-                await asyncio.sleep(_LEASE_POLL_SECONDS)
-            hold = Hold(partial(leases.give_back, db, resource, holder))
-            if kept is not None:
-                kept[resource], hold.users = hold, 1
-        hold.users += 1
-        return hold.let_go
-
-    async def _perform(self, key: str) -> gate.Outcome:
+    async def _perform(self, here: Job) -> gate.Outcome:
         if self.tool.writes:
             self.run.journal.confirm()
-        by_model = self.job.attempt.role or self.job.flow.start or self.job.step.name in self.job.program.after_a_role
-        state, start = self.state, self.state.start
-        caller = Caller(
-            self.tool,
-            key,
-            self.operation,
-            self._has_seen if by_model else None,
-            epoch=f"{state.id} {state.epoch} {len(state.answers)}" if self.tool.cache else "",
-            twin=start.twin is not None,
-            typed=self.run.top.input_text if start.typed else "",
-            memory=self._memory,
-        )
-        returned = await self.job.stage.kind(self.tool).call(self.arguments, caller)
-        try:
-            data = msgspec.json.encode(returned)
-        except (TypeError, ValueError, RecursionError) as error:
-            raise CallError("bad-result", f"its result is not JSON: {error}") from None
-        if len(data) > self.tool.max_bytes:
-            limit = f"max_bytes ({self.tool.max_bytes:,})"
-            raise CallError("bad-result", f"its result has {len(data):,} bytes, over {limit}")
-        if data.count(b"[") + data.count(b"{") > MAX_NESTING and _too_deep(returned):
-            raise CallError("bad-result", f"its result is nested over {MAX_NESTING} levels deep")
+        told = caller(here, self.tool, self.pinned, self.operation)
+        returned = await here.stage.kind(self.tool).call(self.arguments, told)
+        _check_size(returned, self.tool)
         result = self.run.world.redact(returned)
         if faults := self.returns.violations(result):
             raise CallError("bad-result", f"its result breaks output_schema: {'; '.join(faults)}")
         return result, TOOL_CALL
 
-    def _memory(self) -> tuple[str, list[Any]]:
-        scope = memory.scope_of(self.state)
-        run, stamp = self.run, memory.stamp(self.run.store.db, scope)
-        if not run.long_term or run.long_term[0] != stamp:
-            run.long_term = stamp, memory.entries(run.store.db, scope)
-        return scope, run.long_term[1]
 
-    def _has_seen(self, address: str) -> bool:
-        """Whether an address came from the author, the input or a tool, and not from a model."""
-        # The whole of one: example.co is not in example.com.
-        whole = re.compile(re.escape(address) + r"(?![.,;:!?)\]]*[A-Za-z0-9/%=&_~#@+-])").search
-        steps = map(self.state.step_of, self.state.lineage(self.job.task))
-        written = (leaf for _, leaf in leaves([self.pinned, *(step.with_ for step in steps if not step.planned)]))
-        return (
-            address in written
-            or bool(whole(self.job.run.top.input_text))
-            or bool(self.state.fork and whole(self.state.fork.addresses))
-            or any(
-                whole(call.text) and address not in all_text(call.started.input.value)
-                for call in self.state.calls.values()
-                if call.started.kind != "model" and call.result
-            )
-        )
+def _check_size(result: Any, tool: Tool) -> None:
+    try:
+        data = msgspec.json.encode(result)
+    except (TypeError, ValueError, RecursionError) as error:
+        raise CallError("bad-result", f"its result is not JSON: {error}") from None
+    if len(data) > tool.max_bytes:
+        raise CallError("bad-result", f"its result has {len(data):,} bytes, over max_bytes ({tool.max_bytes:,})")
+    if data.count(b"[") + data.count(b"{") > MAX_NESTING and _too_deep(result):
+        raise CallError("bad-result", f"its result is nested over {MAX_NESTING} levels deep")
 
 
 def _too_deep(value: Any) -> bool:

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from agency_agents.core import events as ev
+from agency_agents.core.outputs import output_of
 from agency_agents.definition import uses
 from agency_agents.definition.agency import MEMORY, Agency, Step
 from agency_agents.definition.expressions import evaluate, render
@@ -14,12 +15,13 @@ from agency_agents.errors import UsageError
 from agency_agents.runtime.job import Job
 from agency_agents.runtime.run import Failure, Halted, Skipped, Waiting
 from agency_agents.runtime.scheduler import Scheduler
+from agency_agents.runtime.stage import Stage
 from agency_agents.values import Schema
 
 
 async def run_flow(
     job: Job, kind: Literal["plan", "panel", "agency"], steps: Mapping[str, Step] | None, given: Mapping[str, Any]
-) -> Scheduler:
+) -> Stage:
     """Returns once every step has ended. Their sources, and any outside text, then reach the task."""
     run, attempt = job.run, job.attempt
     if job.key not in run.state.flows:
@@ -28,7 +30,7 @@ async def run_flow(
         run.journal.add(
             ev.FlowStarted(job.key, job.task.id, kind, written, ev.Payload(given), tuple(sources), attempt.outside)
         )
-    scheduler = Scheduler(run, run.stage(job.key))
+    scheduler = Scheduler(run, stage := run.stage(job.key))
     await scheduler.work()
     if failed := scheduler.failed:
         run.withdraw(job.key, f"'{failed.id}' failed")
@@ -37,14 +39,14 @@ async def run_flow(
         if run.halted:
             raise Halted
         raise Waiting(*scheduler.questions())
-    agency = scheduler.flow.agency
+    agency = stage.flow.agency
     for name, step in agency.flow.items():
-        artifact = scheduler.flow.artifact(name)
+        artifact = stage.flow.artifact(name)
         attempt.receive([run.state.sources[id] for id in artifact.sources])
         attempt.outside |= artifact.outside
         if artifact.skipped:  # the reason may quote a tool
             attempt.outside |= not all(agency.tools[tool].trusted for tool in uses.tools_of(agency, step))
-    return scheduler
+    return stage
 
 
 async def run_agency(job: Job) -> Any:
@@ -56,9 +58,9 @@ async def run_agency(job: Job) -> Any:
             given["input"] = _input_for(job, inner)
         except UsageError as error:
             raise Failure(error.code, f"'{inner.name}' cannot start: {error.cause}") from None
-    scheduler = await run_flow(here, "agency", None, given)
-    if (output := scheduler.output()) is None:
-        reasons = (scheduler.flow.artifact(name).skipped for name in reversed(inner.flow))
+    flow = (await run_flow(here, "agency", None, given)).flow
+    if (output := output_of(flow)) is None:
+        reasons = (flow.artifact(name).skipped for name in reversed(inner.flow))
         raise Skipped(next(filter(None, reasons), f"'{inner.name}' gave no output"))
     return output
 

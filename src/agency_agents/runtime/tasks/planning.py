@@ -14,7 +14,7 @@ from agency_agents.definition.agency import MAX_PLAN_DEPTH, Step
 from agency_agents.definition.check import check
 from agency_agents.runtime.job import Job
 from agency_agents.runtime.run import Failure, Skipped
-from agency_agents.runtime.scheduler import Scheduler
+from agency_agents.runtime.stage import Stage
 from agency_agents.runtime.tasks import writing
 from agency_agents.runtime.tasks.approvals import read_decision
 from agency_agents.runtime.tasks.conversation import MAX_CHECK_RETRIES, Assignment, Conversation
@@ -30,8 +30,8 @@ async def delegate(job: Job, also_shown: Mapping[str, Any]) -> Any:
     for n in count(1):
         if not (steps := await planner.plan(job.at(f"planning-{n}"))):
             break
-        scheduler = await run_flow(job.at(f"plan-{n}"), "plan", steps, planner.given)
-        if not (failures := planner.take(scheduler)):
+        stage = await run_flow(job.at(f"plan-{n}"), "plan", steps, planner.given)
+        if not (failures := planner.take(stage)):
             break
         if n > job.step.plan.replans:
             if job.step.plan.collect and planner.has_outcome:  # a list can be shorter, with its gaps recorded
@@ -125,9 +125,9 @@ class _Planner(Proposal):
         problems = (p for p in check(flow, job.program.functions, self.given) if p.code != "outside-text")
         return plan, [f"{problem.cause}; {problem.fix}" for problem in problems]
 
-    def take(self, scheduler: Scheduler) -> str:
+    def take(self, stage: Stage) -> str:
         """Keep what a plan finished. Returns what failed; what a person turned down is not tried another way."""
-        flow, failures = scheduler.flow, {}
+        flow, failures = stage.flow, {}
         self._undone = {id: self._undone[id] for id in self._declined}
         for id, step in flow.agency.flow.items():
             if (artifact := flow.artifact(id)).skipped is None:
@@ -136,7 +136,7 @@ class _Planner(Proposal):
             self._undone[id] = {"to": step.by, "goal": step.goal, "why": artifact.skipped}
             if (task := artifact.tasks[-1]).code:
                 failures[f"'{id}' ({step.by}) failed: {task.reason.removeprefix('it failed: ')}"] = task.code
-            elif not any(flow.artifact(name).skipped for name in scheduler.program.needs[id].required):
+            elif not any(flow.artifact(name).skipped for name in stage.program.needs[id].required):
                 self._declined[id] = step
         self.has_outcome = bool(self._done) or set(failures.values()) <= {"gave-up"}
         return "; ".join(failures)

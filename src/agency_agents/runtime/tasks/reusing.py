@@ -3,7 +3,6 @@
 from functools import partial
 from typing import Any
 
-from agency_agents.core import events as ev
 from agency_agents.core.forks import Edit, Offer
 from agency_agents.core.reading import Reading
 from agency_agents.definition.agency import Step
@@ -12,6 +11,7 @@ from agency_agents.definition.uses import root_of
 from agency_agents.runtime.attempts import subtask
 from agency_agents.runtime.job import Job
 from agency_agents.runtime.run import Skipped
+from agency_agents.runtime.tasks.review import read_on
 from agency_agents.runtime.tasks.vetting import vet
 from agency_agents.values import digest
 
@@ -46,10 +46,7 @@ async def _reused(offer: Offer, job: Job) -> Any:
     for n, added in enumerate(offer.added, 1):
         here = job.at(f"reopen-{n}")
         task = await subtask(here, job.agency.flow[added.step].by, partial(_reused, added), added.step, added.goal)
-        if not here.recall("version"):
-            job.run.journal.add(ev.StepEnded(added.step, task.id))
-        version = here.record("version", data=job.flow.artifact(added.step).version).data
-        job.attempt.reading.advance(added.step, version)
+        read_on(here, task)
     if offer.skipped is not None:
         raise Skipped(offer.skipped, "failed")
     job.attempt.cited = offer.sources

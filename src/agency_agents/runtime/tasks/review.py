@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from agency_agents.core import detectors, edits, prompts, verdicts
 from agency_agents.core import events as ev
 from agency_agents.core.answers import WORDS
+from agency_agents.core.workbench import Task
 from agency_agents.definition.agency import Review
 from agency_agents.runtime.attempts import Work, subtask
 from agency_agents.runtime.job import Job
@@ -61,12 +62,18 @@ async def _reopen(job: Job, changes: Sequence[Mapping[str, Any]], work: Work) ->
             raise Failure(task.code, f"reopening '{step}' failed: {task.reason}")
         if task.state == "skipped":
             continue
-        if not here.recall("version"):
-            run.journal.add(ev.StepEnded(step, task.id, job.flow.id))
-        attempt.reading.advance(step, here.record("version", data=job.flow.artifact(step).version).data)
+        read_on(here, task)
         attempt.outside |= task.outside
         material[f"new_material_{n}"] = task.output
     return material
+
+
+def read_on(job: Job, reopened: Task) -> None:
+    """Its output makes a new version of its step, which this job reads from here on."""
+    step = reopened.card.step
+    if not job.recall("version"):
+        job.run.journal.add(ev.StepEnded(step, reopened.id, job.flow.id))
+    job.attempt.reading.advance(step, job.record("version", data=job.flow.artifact(step).version).data)
 
 
 def _watch_for_thrash(job: Job) -> None:

@@ -11,7 +11,7 @@ from agency_agents.runtime.job import Job
 from agency_agents.runtime.run import Failure, Skipped
 from agency_agents.runtime.tasks import nesting, panel, planning, reusing, review, writing
 from agency_agents.runtime.tasks.tool_steps import use_tool
-from agency_agents.runtime.tasks.vetting import output_scope, vet
+from agency_agents.runtime.tasks.vetting import require, vet
 from agency_agents.values import as_text, dumps, shorten
 
 
@@ -71,10 +71,10 @@ async def _repeated(job: Job) -> Any:
         if n > 1:
             here.record("repeat", f"`{until}` was false")
         output = await _once(here, last)
-        if evaluate(until, output_scope(job, output)):
+        if evaluate(until, job.scope_with(output)):
             return output
         last = {"your_last_output": output}
-        job.attempt.reading.scope = output_scope(job, output)  # the next round's templates see it
+        job.attempt.reading.scope = job.scope_with(output)  # the next round's templates see it
         outputs.append(dumps(output))
         if job.step.role and detectors.all_alike(outputs):
             raise Failure(
@@ -104,11 +104,7 @@ async def _assembled(job: Job) -> Any:
     else:
         output = render(step.value, attempt.reading.scope)
         attempt.receive(attempt.reading.sources_behind(output))
-    output, problems = await vet(job, output)
-    attempt.cited = tuple(attempt.sources)
-    if problems:
-        raise Failure("checks", f"its output failed its checks: {'; '.join(problems)}")
-    return output
+    return await require(job, output, "output")
 
 
 async def _ask_person(job: Job) -> Any:

@@ -11,7 +11,7 @@ from agency_agents.definition.expressions import evaluate, render
 from agency_agents.runtime.job import ALWAYS, Job
 from agency_agents.runtime.run import Failure, Refused, Skipped
 from agency_agents.runtime.tasks.toolbelt import is_outside
-from agency_agents.runtime.tasks.vetting import output_scope, vet
+from agency_agents.runtime.tasks.vetting import require
 from agency_agents.runtime.tool_gate import call_tool
 from agency_agents.values import dumps, shorten
 
@@ -41,10 +41,7 @@ async def _call_and_verify(job: Job) -> Any:
     attempt.receive([run.state.sources[id] for id in call.sources])
     if call.started.instead == "shadow":  # there is no real result to check or verify
         return call.result
-    output, problems = await vet(job, call.result)
-    attempt.cited = tuple(attempt.sources)
-    if problems:
-        raise Failure("checks", f"its result failed its checks: {'; '.join(problems)}")
+    output = await require(job, call.result, "result")
     if step.verify:
         await _verify(job.at("verify"), step.verify, step.undo, output)
     return output
@@ -72,7 +69,7 @@ def _also_covered(job: Job) -> str:
 
 
 async def _verify(job: Job, verify: Verify, undo: Undo | None, output: Any) -> None:
-    scope = output_scope(job, output)
+    scope = job.scope_with(output)
     job.attempt.tools |= {call.tool: ALWAYS for call in (verify, undo) if call}
     deadline = job.now() + verify.within
     for n in count(1):

@@ -17,10 +17,6 @@ from agency_agents.values import Schema, dumps
 CHECK_SECONDS = 60
 
 
-def output_scope(job: Job, output: Any) -> dict[str, Any]:
-    return job.attempt.reading.scope | {"output": output, job.step.name: output}
-
-
 def with_evidence(job: Job, value: Any, shape: Schema) -> tuple[Any, list[str]]:
     evidence = Evidence(value, shape, list(job.attempt.sources.values()), job.stage.input_text)
     job.attempt.cited = evidence.cited
@@ -49,6 +45,15 @@ async def vet(job: Job, output: Any) -> tuple[Any, list[str]]:
     return output, problems
 
 
+async def require(job: Job, output: Any, what: str) -> Any:
+    """As `vet`, for an output that no model can be asked to mend. It hands on every source that reached it."""
+    output, problems = await vet(job, output)
+    job.attempt.cited = tuple(job.attempt.sources)
+    if problems:
+        raise Failure("checks", f"its {what} failed its checks: {'; '.join(problems)}")
+    return output
+
+
 async def failed_checks(
     job: Job, wanted: tuple[Check, ...], output: Any, shape: Schema, shown: dict[str, Any] | None = None
 ) -> list[str]:
@@ -56,7 +61,7 @@ async def failed_checks(
     problems: list[str] = []
     for n, check in enumerate(wanted, 1):
         seen = [shown or job.attempt.reading.shown(), job.task.card.goal] if job.attempt.role else None
-        problems += checks.failures(check, output, output_scope(job, output), shape, seen)
+        problems += checks.failures(check, output, job.scope_with(output), shape, seen)
         if check.call:
             found = await _users_check(
                 job.at(f"check-{n}"), check.call, job.program.functions[check.call], output, shown
