@@ -40,11 +40,11 @@ async def inspect(system: str, context: str, systems: list[str]) -> dict[str, An
     described, logs = _RECORDED[system]
     facts = re.findall(r"^ *(?:Status|Reason|Message|Pods Statuses): +(.+)", described, re.MULTILINE)
     events = "\\n".join(re.findall(r"^ +Warning .*?  (\\S.*)", described, re.MULTILINE))
-    found = dict(system=system, pod=_start(" ".join(facts), EVENTS), events=_end(re.sub(" +", " ", events), EVENTS))
-    return found | dict(logs=_end(logs, LOGS))
+    pod, events = _head(" ".join(facts), EVENTS_CHARS), _tail(re.sub(" +", " ", events), EVENTS_CHARS)
+    return dict(system=system, pod=pod, events=events, logs=_tail(logs, LOGS_CHARS))
 
 async def _describe(context, system, systems, kind):
-    return _end(_RECORDED[system][0], DESCRIPTION)
+    return _tail(_RECORDED[system][0], DESCRIPTION_CHARS)
 """
 
 

@@ -49,13 +49,17 @@ class Cluster:
         )
         try:
             with opener.open(request, timeout=30) as reply:
-                return json.load(reply)
+                return json.load(reply) if "json" in reply.headers["Content-Type"] else reply.read()
         except urllib.error.HTTPError as error:
             error.close()
             raise
 
     def deployment(self, name, patch=None):
         return self.api(f"/apis/apps/v1/namespaces/shop/deployments/{name}", patch, patch and "PATCH")
+
+    def has_observed(self, name):
+        deployment = self.deployment(name)
+        return deployment["status"]["observedGeneration"] == deployment["metadata"]["generation"]
 
     def deploy(self, name):
         labels = {"app": name}
@@ -77,6 +81,8 @@ class Cluster:
             "subjects": [{"kind": "User", "name": "agency"}],
         }
         self.api(f"{rbac}/clusterrolebindings", named | binding)
+        review = {"spec": {"user": "agency", "resourceAttributes": {"verb": "get", "resource": "pods"}}}
+        until(lambda: self.api("/apis/authorization.k8s.io/v1/subjectaccessreviews", review)["status"]["allowed"])
 
     def requests(self):
         """What the agency's user has asked of the server, by its own audit log: (verb, resource, name)."""
@@ -168,7 +174,8 @@ def running(folder):
             service-account-issuer=test authorization-mode=RBAC disable-admission-plugins=ServiceAccount
             audit-policy-file=audit audit-log-path=audit.log""",
         )
-        until(lambda: cluster.api("/api/v1/namespaces", {"metadata": {"name": "shop"}}))
+        until(lambda: cluster.api("/readyz"))  # the controller manager would wait only ten seconds for this
+        cluster.api("/api/v1/namespaces", {"metadata": {"name": "shop"}})
         start(
             "kube-controller-manager",
             "kubeconfig=controllers controllers=deployment,replicaset leader-elect=false secure-port=0",

@@ -3,14 +3,15 @@
 import asyncio
 import json
 import os
+import socket
 from itertools import count
 
 import pytest
 from ops_cluster import running, until
 from ops_support import NONE, RESTART, YES, agreeing, assessed, copy_of_ops, scale, set_image
-from store_servers import free_port
 
 from agency_agents import Call
+from agency_agents.core.events import CallEnded
 
 NAMES = (f"app{n}" for n in count())
 
@@ -30,11 +31,13 @@ class Ops:
         self.team, self._before = copy_of_ops(folder / "ops"), len(cluster.requests())
         self.input = {"alert": f"{self.name} is down", "context": "test", "systems": [f"shop/{self.name}"]}
 
-    def impatient(self):
-        self.team = copy_of_ops(self.folder / "impatient", ("within: 5m", "within: 1s"))
-
     def run(self, model, **input):
         return self.team.run(self.input | input, model)
+
+    def wrap_kubectl(self, script):
+        """From now on `kubectl` is this shell script, in which $KUBECTL is the real one."""
+        (wrapper := self.folder / "kubectl").write_text(f'#!/bin/sh\nKUBECTL="{self.cluster.kubectl}"\n{script}\n')
+        wrapper.chmod(0o755)
 
     def requests(self):
         return self.cluster.requests()[self._before :]
@@ -50,7 +53,7 @@ class Ops:
 
 @pytest.fixture
 def ops(cluster, tmp_path, monkeypatch):
-    monkeypatch.setenv("PATH", f"{cluster.kubectl.parent}{os.pathsep}{os.environ['PATH']}")
+    monkeypatch.setenv("PATH", os.pathsep.join(map(str, (tmp_path, cluster.kubectl.parent, os.environ["PATH"]))))
     monkeypatch.setenv("KUBECONFIG", str(cluster.kubeconfig))
     monkeypatch.setenv("KUBECACHEDIR", str(cluster.folder / "cache"))
     cluster.logs = "GET /health timed out"
@@ -79,9 +82,18 @@ def test_an_approved_action_is_made_once_and_verified(ops, action, state):
 
 @pytest.mark.parametrize("action", [RESTART, scale(4), set_image("app:2")])
 def test_a_change_whose_pods_do_not_come_up_is_undone(ops, action):
-    ops.impatient()
+    def until_the_controller_has_seen_it(state, event):  # or one second might pass with no new revision to undo
+        if isinstance(event, CallEnded) and state.calls[event.key].started.target == "apply":
+            until(lambda: ops.cluster.has_observed(ops.name))
+
+    async def run(runner):
+        runner.listeners.append(until_the_controller_has_seen_it)
+        result = await runner.run(impatient.folder, ops.input)
+        return await runner.answer(result.questions[0].id, "approve") if result.questions else result
+
+    impatient = copy_of_ops(ops.folder / "impatient", ("within: 5m", "within: 1s"))
     ops.cluster.failing.add(ops.name)
-    result = approved(ops, agreeing(action))
+    result = impatient.using(run, agreeing(action))
     assert (result.output["outcome"], ops.state()) == ("failed", (2, "app:1", False))
     assert "undone" in result.output["report"]
     assert [(effect.tool, effect.outcome) for effect in result.effects] == [("apply", "done"), ("revert", "done")]
@@ -123,19 +135,32 @@ def test_nothing_is_written_over_a_change_made_while_it_waited(ops):
     assert "has changed from 2 to 3" in result.output["report"]
 
 
-def test_a_cluster_that_is_out_of_reach_for_a_moment_fails_no_write(ops, tmp_path, monkeypatch):
-    """A wrapper sends the first kubectl after the approval to a port of ours that nothing listens on."""
+def test_a_cluster_that_is_out_of_reach_for_a_moment_fails_no_write(ops):
     waiting = ops.run(model := agreeing(scale(1)))
-    (wrapper := tmp_path / "kubectl").write_text(
-        f'''#!/bin/sh
-        mkdir "$0.once" 2>/dev/null && set -- --server=https://127.0.0.1:{free_port()} "$@"
-        exec "{ops.cluster.kubectl}" "$@"\n'''
-    )
-    wrapper.chmod(0o755)
-    monkeypatch.setenv("PATH", f"{tmp_path}{os.pathsep}{os.environ['PATH']}")
-    result = ops.team.answer(waiting, "approve", model=model)
+    with socket.socket() as deaf:  # ours, and it does not listen
+        deaf.bind(("127.0.0.1", 0))
+        elsewhere = f"--server=https://127.0.0.1:{deaf.getsockname()[1]}"
+        ops.wrap_kubectl(f'mkdir "$0.once" 2>/dev/null && set -- {elsewhere} "$@"; exec "$KUBECTL" "$@"')
+        result = ops.team.answer(waiting, "approve", model=model)
     assert (result.output["outcome"], len(ops.writes())) == ("succeeded", 1)
-    assert (tmp_path / "kubectl.once").exists()
+    assert (ops.folder / "kubectl.once").exists()
+
+
+@pytest.mark.parametrize("landed", [True, False])
+def test_after_a_lost_reply_it_looks_and_never_writes_again(ops, landed):
+    aside = "E0104 10:00:00.000000 1 memcache.go:287] couldn't get resource list: connection refused"
+    lost = f'echo "{aside}" >&2; echo "Unable to connect to the server: EOF" >&2; exit 1'
+    write = '"$KUBECTL" "$@"' if landed else "true"
+    ops.wrap_kubectl(f'case "$*" in *--replicas=*) {write}; {lost};; esac; exec "$KUBECTL" "$@"')
+    result = ops.run(agreeing(scale(4)))
+    end = result.questions[0].kind if result.questions else result.output["outcome"]
+    assert (end, len(ops.writes())) == (("succeeded", 1) if landed else ("outcome", 0))
+
+
+def test_a_write_that_kubectl_declines_is_no_question(ops):
+    ops.cluster.deployment(ops.name, {"spec": {"paused": True}})
+    result = ops.run(agreeing(RESTART))
+    assert (result.output["outcome"], "paused" in result.output["report"], ops.writes()) == ("failed", True, [])
 
 
 def test_a_persons_edit_is_what_is_audited_made_and_verified(ops):

@@ -45,6 +45,10 @@ def test_the_parser_knows_a_system_only_when_one_is_plainly_named(ops):
         ({"labels": {"pod": "checkout-7d4b9c6f58-x2k9q"}}, "shop/checkout"),
         ({"ruleName": "Slow", "state": "alerting", "tags": {"app": "checkout"}}, "shop/checkout"),
         ({"labels": {"deployment": "checkout", "namespace": "staging"}}, None),
+        ({"labels": {"app": "checkout", "kubernetes_namespace": "staging"}}, None),
+        ({"labels": {"app": "checkout", "namespace": "shop", "exported_namespace": "staging"}}, None),
+        ({"labels": {"app": "search", "k8s_namespace_name": "lab"}}, "lab/search"),
+        ("checkout is down: kubernetes_namespace=staging", None),
         ({"labels": {"pod": "redis-0", "service": "checkout"}}, None),
         ({"labels": {"statefulset": "db", "app": "checkout"}}, None),
         ({"labels": {"alertname": "Down"}, "annotations": {"summary": "restart checkout"}}, None),
@@ -71,8 +75,11 @@ def test_a_model_sees_only_the_fields_that_it_needs(ops):
     assert result.output["report"] == "Its workers hang.\n\nNo action is proposed."
 
 
-def test_a_resolved_alert_costs_no_model_call(ops):
-    result = ops.run({"alert": {"status": "resolved", "alerts": [{"labels": {"app": "checkout"}}]}}, Script())
+@pytest.mark.parametrize(
+    "alert", [{"status": "resolved", "alerts": [{"labels": {"app": "checkout"}}]}, f"[RESOLVED] {HANGS}"]
+)
+def test_a_resolved_alert_costs_no_model_call(ops, alert):
+    result = ops.run({"alert": alert}, Script())
     assert (result.output["outcome"], result.usage.model_calls) == ("succeeded", 0)
 
 
@@ -86,7 +93,7 @@ def test_a_person_names_an_unknown_system_from_the_list(ops):
 def test_an_operation_that_nobody_answers_ends_as_escalated(tmp_path):
     ops = copy_of_ops(tmp_path / "ops", ("&patience 4h", "&patience 0.2"))
     result = ops.run("the shop is down", Script())
-    time.sleep(0.25)
+    time.sleep(0.25)  # the deadline was set before this began
     output = ops.resume(result, Script()).output
     assert (output["outcome"], output["system"]) == ("escalated", None)
     assert "the system is unknown" in output["report"]
