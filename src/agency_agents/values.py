@@ -8,12 +8,14 @@ from typing import Any
 
 import msgspec
 
+from agency_agents.patterns import regex
+
 Schema = dict[str, Any]
 Steps = tuple[str | int, ...]
 
 _NAME = r"[^\W\d][\w-]*"
-PATH = re.compile(rf"{_NAME}(?:\.[\w-]+|\[\d+\])*")
-_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+PATH = regex(rf"{_NAME}(?:\.[\w-]+|\[\d+\])*")
+_CONTROL = regex(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
 
 def dumps(value: Any) -> str:

@@ -12,12 +12,13 @@ import msgspec
 
 from agency_agents.definition import schemas
 from agency_agents.definition.schemas import closed
+from agency_agents.patterns import regex
 from agency_agents.values import Schema, dumps
 
 STATUS, NOTE, VALUE = "_status", "_note", "value"
 GIVE_UP, ASK = "give_up", "ask"
 _ESCAPES: dict[str, Schema] = {STATUS: {"type": "string", "enum": ["done", GIVE_UP, ASK]}, NOTE: {"type": "string"}}
-_FENCE = re.compile(r"```[a-zA-Z]*+(.*)```", re.DOTALL)
+_FENCE = regex(r"```[a-zA-Z]*+(.*)```", re.DOTALL)
 _ABOUT_THE_WHOLE = {
     "anyOf", "oneOf", "allOf", "enum", "const", "minProperties", "maxProperties", "propertyNames",
 }  # fmt: skip

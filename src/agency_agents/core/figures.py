@@ -10,6 +10,8 @@ from decimal import Decimal
 from itertools import chain, pairwise
 from typing import NamedTuple
 
+from agency_agents.patterns import regex
+
 
 class Figure(NamedTuple):
     value: Decimal
@@ -44,24 +46,24 @@ _SCALED = (
 _HAN = "[零〇一二两三四五六七八九十百千万萬亿億]"
 _CHINESE = rf"{_HAN}{{1,30}}(?:[多余][万亿]|点[零一二三四五六七八九]{{1,9}}[万亿]?(?![十分刻]))?"
 _NUMBER = rf"(?<=[$£€]){_ARABIC}[mb](?![a-z])|{_ARABIC}(?:{_SCALED})?|{_ENGLISH}|{_CHINESE}"
-_FIGURE = re.compile(
+_FIGURE = regex(
     rf"(?=[-−\d.负]|{_HAN}|(?<![a-z])[a-z])"  # only to fail fast
     rf"(?P<of_100>百分之)?(?P<sign>[-−](?=\d)|零下|负(?=\d)|minus\s)?(?P<number>{_NUMBER})"
     r"(?P<unit>\s?%|\s?per\s?cent(?![a-z])"
     r"|(?<!\d\d)成(?![为本功员立长熟果都年品交绩效])(?:半|[一二三四五六七八九](?!线))?)?",
     re.IGNORECASE,
 )
-_TOKEN = re.compile(rf"{_ARABIC}|[a-z]+|.")
-_DASH = re.compile(r"(?<=[\w%)])[-−]|(?<=\d )-")
-_SEPARATOR = re.compile(r"[^\d.]")
-_RANGE = re.compile(r"\s?(?:[-–—~至到]|to|and|or)\s?")
-_LAST_SCALE = re.compile(r"[万萬亿億]+$|(?<=\d)[千kmb]n?$|(?:thousand|[a-z]+illion)$")
-_MEASURE = re.compile(
+_TOKEN = regex(rf"{_ARABIC}|[a-z]+|.")
+_DASH = regex(r"(?<=[\w%)])[-−]|(?<=\d )-")
+_SEPARATOR = regex(r"[^\d.]")
+_RANGE = regex(r"\s?(?:[-–—~至到]|to|and|or)\s?")
+_LAST_SCALE = regex(r"[万萬亿億]+$|(?<=\d)[千kmb]n?$|(?:thousand|[a-z]+illion)$")
+_MEASURE = regex(
     "(?!分[享析别类布配])[多余]?[个名位人户家台款种项次倍年月日天周岁元块角秒分小米克斤吨度件条层间套届座只枚公折"
     "辆张本部篇场所份盏瓦升亩美英平]"
 )
 _NARROW = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F) if chr(code) != "，"}
-_NO_FIGURES = re.compile(
+_NO_FIGURES = regex(
     r"https?://[!-~]+|(?<=[^\s\d])\[\d{1,2}\]|(?<![A-Za-z\d])[A-Z]\d[A-Z](?![A-Za-z\d])"  # B2B
     rf"|[统唯同]一(?!{_HAN})|(?<!{_HAN})(?<!\d)(?:"
     "十分(?!钟|之)|千万(?=[不别要记])|四周(?![后前内]|的?时间)|一[些般起直定样切旦致系]|一点一[点滴]|"
@@ -69,14 +71,14 @@ _NO_FIGURES = re.compile(
     "一五一十|独一无二|乱七八糟|千千万万|十全十美|十万火急|三点一线|十有八九|四分五裂|五颜六色|"
     "[三四五六]角|第二天)"
 )
-_DOTTED = re.compile(r"(?<![\d.])\d+(?:\.\d+){2,}")  # a date or a version: three numbers
-_EITHER = re.compile(  # 两三天 is two or three days
+_DOTTED = regex(r"(?<![\d.])\d+(?:\.\d+){2,}")  # a date or a version: three numbers
+_EITHER = regex(  # 两三天 is two or three days
     rf"(?<!{_HAN})([二三四五六七八九]?十|)(?=一两|[二两]三|三[四五]|四五|五六|六七|七八|八九)(.)"
     r"(?=.(?![零〇一二三四五六七八九]))"
 )
-_LIST_MARK = re.compile(r"^[ \t#]*\d{1,2}[.)、](?=\s|[^\d\W])", re.MULTILINE)
-_ISO_MONTH = re.compile(r"(?<=\d{4}[-/])\d\d?(?!\d)")
-_FIELD = re.compile(r"^(\w+): (\d{1,9}(?:\.\d{1,20})?)$", re.MULTILINE)
+_LIST_MARK = regex(r"^[ \t#]*\d{1,2}[.)、](?=\s|[^\d\W])", re.MULTILINE)
+_ISO_MONTH = regex(r"(?<=\d{4}[-/])\d\d?(?!\d)")
+_FIELD = regex(r"^(\w+): (\d{1,9}(?:\.\d{1,20})?)$", re.MULTILINE)
 
 _ORDINALS = "first second third fourth fifth sixth seventh eighth ninth tenth eleventh twelfth"
 _MONTHS = "January February March April May June July August September October November December"
@@ -91,7 +93,7 @@ _IMPLIED = {
     },
     "dozen": Figure(Decimal(12)),
 }
-_IMPLYING = re.compile("[a-z]+|翻[倍番]|一半|半数")
+_IMPLYING = regex("[a-z]+|翻[倍番]|一半|半数")
 
 
 def figures(text: str) -> Iterator[tuple[str, Figure]]:

@@ -14,12 +14,13 @@ from agency_agents.definition.agency import PERSON, Agency, Decider, Planning, R
 from agency_agents.definition.check_delegation import writes
 from agency_agents.definition.expressions import FILE, ExpressionError, paths_in_template, templates_in
 from agency_agents.definition.schemas import closed
+from agency_agents.patterns import regex
 from agency_agents.values import PATH, Schema, dumps, leaves, lookup, split_path
 
 FROM = "_from"
 _TEXT: Schema = {"type": "string"}
 _TEXTS: Schema = {"type": "array", "items": _TEXT}
-_PLAIN_PATH = re.compile(rf"\{{\{{\s*{PATH.pattern}\s*\}}\}}")
+_PLAIN_PATH = regex(rf"\{{\{{\s*{PATH.pattern}\s*\}}\}}")
 _KEYS = ("id", "from", "to", "goal", "acceptance", "reads")
 _CHOSEN_TASKS = 8
 """The most that a decoder that we control is offered: its grammar grows with each."""

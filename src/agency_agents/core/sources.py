@@ -8,10 +8,11 @@ from itertools import accumulate, pairwise
 from typing import Any
 
 from agency_agents.core.figures import Figure, known_figures
+from agency_agents.patterns import regex
 from agency_agents.values import digest, leaves
 
 _ADDRESS_KEYS = ("source", "url", "link")
-_END = re.compile(
+_END = regex(
     r"""[。！？]++(?![^《》\n]{0,30}》)[”’」』）)"]*+\s*+
     | (?<![.!?])(?=[.!?])
       (?:(?=[!?])|(?<!\b[A-Z])(?<!^\d)(?<!^\d\d)(?<!\b[vcpbd])
@@ -31,7 +32,7 @@ _LONG_SENTENCE = 1000
 _PASSAGE = 2000
 _LONG_TEXT = 100_000
 _MAX_OCCURRENCES = 100
-_FIELD = re.compile(r"^[^\W\dA-Z]\w*: ")
+_FIELD = regex(r"^[^\W\dA-Z]\w*: ")
 _ALIKE = str.maketrans("“”‘’„–—，：；（）！？％", '""\'\'"--,:;()!?%', "*`\u200b\u00ad")
 
 

@@ -20,6 +20,7 @@ from agency_agents.definition.yaml_tree import Node
 from agency_agents.errors import DefinitionError, Problem, SetupError, UsageError, suggest
 from agency_agents.models import open_model
 from agency_agents.models.base import Model
+from agency_agents.patterns import regex
 from agency_agents.runtime.limiter import Limiters
 from agency_agents.tools import KINDS, kind_of
 from agency_agents.tools.base import Kind, Setting
@@ -29,7 +30,7 @@ T = TypeVar("T")
 _SHORTEST_SECRET = 6
 """Hiding anything shorter would garble ordinary text."""
 _SURELY_A_KEY = 12
-_SECRET_NAME = re.compile(r"(?:^|_)(?:(?:API)?KEY|TOKEN|SECRET|PASSWORD)$", re.IGNORECASE)
+_SECRET_NAME = regex(r"(?:^|_)(?:(?:API)?KEY|TOKEN|SECRET|PASSWORD)$", re.IGNORECASE)
 
 
 class World:
