@@ -80,6 +80,7 @@ class RunStarted(Event):
     """The user of this machine wrote its input, so an address in it may be a private one."""
 
 
+BY_SCHEDULE = "the schedule"
 UNMET = ("failed", "escalated")
 """As the `outcome` of its output, either is the code of a run that reached its end but not its aim."""
 

@@ -12,13 +12,11 @@ from agency_agents.core.usage import NOTHING, Usage
 from agency_agents.core.workbench import FINISHED, Artifact, Call, Flow, Progress, Task
 from agency_agents.definition.agency import MEMORY, Agency, Step
 
-_WORKING = frozenset({"running", "reviewing", "revising", "blocked"}) | FINISHED
+_AT_WORK = frozenset({"running", "reviewing", "revising"})
 NEXT: dict[str, frozenset[str]] = {
     "created": frozenset({"running"}),
     "ready": frozenset({"running"}),
-    "running": _WORKING,
-    "reviewing": _WORKING,
-    "revising": _WORKING,
+    **dict.fromkeys(_AT_WORK, _AT_WORK | {"blocked"} | FINISHED),
     "blocked": frozenset({"ready"}),
     **dict.fromkeys(FINISHED, frozenset()),
 }
@@ -102,6 +100,15 @@ class RunState:
             return []
         return [question for id, question in self.questions.items() if id not in self.answers]
 
+    def open_to_notes(self) -> list[str]:
+        """The steps and tasks of roles that have yet to finish."""
+        if self.status in ("succeeded", "failed"):
+            return []
+        roles = (name for name, step in self.agency.flow.items() if step.role)
+        steps = (name for name in roles if name not in self.steps or self.steps[name].open)
+        tasks = (task.id for task in self.tasks.values() if task.state not in FINISHED and self.step_of(task).role)
+        return list(dict.fromkeys((*steps, *tasks)))
+
     def apply(self, event: ev.AnyEvent) -> None:
         resumed = isinstance(event, ev.RunMoved) and event.status == "running"
         if self.status == "running" and not resumed:
@@ -180,6 +187,9 @@ class RunState:
         task = self.tasks[event.task]
         if event.state not in NEXT[task.state]:
             raise ValueError(f"task '{task.id}' cannot go from {task.state} to {event.state}")
+        if task.state in _AT_WORK:
+            task.worked += self.worked - task.moved
+        task.moved = self.worked
         task.state, task.reason, task.started = event.state, event.reason, task.started or event.at
         task.questions = (event.question, *event.also) if event.question else ()
         if event.key:

@@ -44,6 +44,7 @@ class Usage(Struct, frozen=True, omit_defaults=True, gc=False):
 
 NOTHING = Usage()
 TOOL_CALL = Usage(tool_calls=1)
+NO_LIMIT = Budget(cost_usd=1e18, tokens=10**18, model_calls=10**18, tool_calls=10**18)
 
 
 def charge(used: Usage, price: Price | None) -> Usage:

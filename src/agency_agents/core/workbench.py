@@ -32,6 +32,10 @@ class Task:
     usage: Usage = NOTHING
     started: float | None = None
     ended: float | None = None
+    worked: float = 0
+    """Seconds at work, up to its last move. Waits for a person and stops do not count."""
+    moved: float = 0
+    """The run's `worked` at that move."""
     reused: Made | None = None
     calls_below: "dict[str, Call]" = field(default_factory=dict)
     """By key: those of its flows, at any depth."""

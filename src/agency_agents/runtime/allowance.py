@@ -10,11 +10,9 @@ from msgspec.structs import replace
 
 from agency_agents.core import usage
 from agency_agents.core.usage import Usage
-from agency_agents.definition.agency import Agency, Budget
+from agency_agents.definition.agency import Agency
 from agency_agents.store import memory, spending
 from agency_agents.store.database import Database
-
-_NO_LIMITS = Budget(cost_usd=1e18, tokens=10**18, model_calls=10**18, tool_calls=10**18)
 
 
 class Spent(Exception):
@@ -26,7 +24,7 @@ class Allowance:
         assert agency.period_budget
         self._db, self._per, self._scope = db, agency.period_budget.per, memory.scope(agency.name, twin)
         self._zone = ZoneInfo(agency.schedule.timezone if agency.schedule else "UTC")
-        self.budget = replace(_NO_LIMITS, **agency.period_budget.limits)
+        self.budget = replace(usage.NO_LIMIT, **agency.period_budget.limits)
         self._last = self._account()
 
     def _account(self) -> str:

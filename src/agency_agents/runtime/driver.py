@@ -2,14 +2,17 @@
 
 import asyncio
 import time
+from contextlib import suppress
+from functools import partial
 
 from agency_agents.core import events as ev
 from agency_agents.core import outputs
 from agency_agents.core.answers import read_answer
-from agency_agents.errors import UsageError
-from agency_agents.runtime import ledger, remembering
+from agency_agents.errors import StoreError, UsageError
+from agency_agents.runtime import leasing, ledger, remembering
 from agency_agents.runtime.run import Run
 from agency_agents.runtime.scheduler import Scheduler
+from agency_agents.store import leases, memory
 
 Signals = list[tuple[str, str, ev.AnyEvent]]
 
@@ -22,12 +25,41 @@ class Driver:
 
     async def drive(self) -> None:
         """Returns once the run has been released."""
-        async with remembering.recalled(self.run, self.take_signals):
-            while not await self._one_turn():
+        lease = self._shared_with_others()
+        try:
+            if lease:
+                await self._wait_for(*lease)
+            if not self.run.halted:
+                remembering.recall(self.run)
+            while not await self._work():
                 self._add(ev.RunMoved("running"))  # a signal came as the run was being released
                 self.take_signals()
+        finally:
+            if lease:
+                with suppress(StoreError):  # the error that brought us here is the one to report
+                    leases.give_back(self.run.store.db, *lease)
 
-    async def _one_turn(self) -> bool:
+    def _shared_with_others(self) -> tuple[str, str] | None:
+        """A resource and its holder. Runs take turns if they update one memory, or come from one schedule."""
+        if remembering.updates_memory(self.run):
+            what = "memory"
+        elif self.state.start.by == ev.BY_SCHEDULE:
+            what = "schedule"
+        else:
+            return None
+        return f"the {what} of {memory.scope_of(self.state)}", f"run {self.state.id}"
+
+    async def _wait_for(self, resource: str, holder: str) -> None:
+        take = partial(leases.take, self.run.store.db, resource, holder)
+        if other := take():
+            self._add(ev.Decided(f"turn/{self.run.journal.tail.seq}", "", "wait", f"{other} is using {resource}"))
+            while not self.run.halted and take():
+                await asyncio.sleep(leasing.POLL_SECONDS)
+                self.take_signals()
+            self._add(ev.RunMoved("running"))  # its turn has come, and waiting is not working time
+
+    async def _work(self) -> bool:
+        """Until no task can move. False if a signal kept the run from being released."""
         if (left := self.state.budget.time - self.state.worked) <= 0:
             self._out_of_time()
         timer = asyncio.get_running_loop().call_later(left, self._out_of_time)

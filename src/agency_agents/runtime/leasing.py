@@ -10,7 +10,7 @@ from agency_agents.runtime.run import Failure
 from agency_agents.store import leases
 from agency_agents.store.database import Database
 
-_POLL_SECONDS = 0.02
+POLL_SECONDS = 0.02
 GiveBack = Callable[[], None]
 
 
@@ -19,7 +19,7 @@ async def take(db: Database, resource: str, holder: str, held_by: Callable[[str]
     while other := leases.take(db, resource, holder):
         if held_by:
             held_by(other)
-        await asyncio.sleep(_POLL_SECONDS)
+        await asyncio.sleep(POLL_SECONDS)
     return partial(leases.give_back, db, resource, holder)
 
 

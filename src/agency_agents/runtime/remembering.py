@@ -1,9 +1,7 @@
 """Project memory, as a run reads and writes it. What it reads is journalled, so a second pass sees the same."""
 
-import asyncio
 import dataclasses
-from collections.abc import AsyncIterator, Callable, Iterator
-from contextlib import asynccontextmanager, suppress
+from collections.abc import Iterator
 from typing import Any
 
 from agency_agents.core import events as ev
@@ -11,36 +9,19 @@ from agency_agents.core.sources import Source
 from agency_agents.core.state import RunState
 from agency_agents.core.workbench import Artifact, Flow
 from agency_agents.definition.agency import MEMORY, PLANS, PLANS_RECALLED
-from agency_agents.errors import StoreError
 from agency_agents.runtime.run import Run
-from agency_agents.store import leases, memory
+from agency_agents.store import memory
 from agency_agents.values import all_text
 
-_POLL_SECONDS = 0.02
+
+def recall(run: Run) -> None:
+    """A run that also writes a key reads it again whenever it is taken up, so as to overwrite nothing unseen."""
+    if run.top.program.memory_keys and (run.state.recalled is None or updates_memory(run)):
+        _recall(run)
 
 
-@asynccontextmanager
-async def recalled(run: Run, take_signals: Callable[[], None]) -> AsyncIterator[None]:
-    """Runs that both read and write a key take turns, so that none overwrites what it has not seen."""
-    if not run.top.program.updates_memory or run.state.start.shadow:
-        if run.top.program.memory_keys and run.state.recalled is None:
-            _recall(run)
-        yield
-        return
-    lease = (run.store.db, f"the memory of {memory.scope_of(run.state)}", f"run {run.state.id}")
-    try:
-        if other := leases.take(*lease):
-            run.journal.add(ev.Decided(f"memory/{run.journal.tail.seq}", "", "wait", f"{other} is using the memory"))
-            while not run.halted and leases.take(*lease):
-                await asyncio.sleep(_POLL_SECONDS)
-                take_signals()
-            run.journal.add(ev.RunMoved("running"))  # its turn has come, and waiting is not working time
-        if not run.halted:
-            _recall(run)
-        yield
-    finally:
-        with suppress(StoreError):  # the error that brought us here is the one to report
-            leases.give_back(*lease)
+def updates_memory(run: Run) -> bool:
+    return bool(run.top.program.updates_memory) and not run.state.start.shadow
 
 
 def _recall(run: Run) -> None:

@@ -8,7 +8,6 @@ from typing import Any, Unpack
 
 from agency_agents.core import events as ev
 from agency_agents.core.answers import read_answer
-from agency_agents.core.workbench import FINISHED
 from agency_agents.definition import load
 from agency_agents.definition.agency import Agency
 from agency_agents.definition.code import Blueprint
@@ -115,12 +114,8 @@ class Runner(Owner):
 
     async def note(self, run: str, task: str, text: str, *, by: str = "") -> None:
         """Give a role further instructions. It sees them in every turn that starts after this returns."""
-        state = self.store.state(run)
-        roles = [name for name, step in state.agency.flow.items() if step.role]
-        open_tasks = [name for name in roles if name not in state.steps or state.steps[name].open]
-        open_tasks += [t.id for t in state.tasks.values() if t.state not in FINISHED and state.step_of(t).role]
-        if task not in open_tasks or state.status in ("succeeded", "failed"):
-            fix = suggest(task, dict.fromkeys(open_tasks), "unfinished tasks")
+        if task not in (open_tasks := self.store.state(run).open_to_notes()):
+            fix = suggest(task, open_tasks, "unfinished tasks")
             raise UsageError("unknown-task", f"run {run} has no role's task '{task}' still to finish", fix)
         self.store.send(run, ev.NoteAdded(task, text, by or user()))
         await self._heard(run)

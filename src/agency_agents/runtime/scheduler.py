@@ -101,9 +101,6 @@ class Scheduler:
         for task in self._rounds.start(step, afresh):
             self._take_up(task)
 
-    def _is_due(self, step: Step) -> bool:
-        return self._rounds.is_due(step)
-
     def _remake_expired(self, step: Step, pending: deque[str]) -> bool:
         """Whether the step must wait for something that it reads to be made again."""
         for name in self._expiry.to_remake(step.name):
