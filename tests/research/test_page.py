@@ -18,6 +18,7 @@ PIECES = [
     "<script>x</script>", "<img src=x onerror=x>", "![i](https://a.test/i.png)", "[a](javascript:x)", "[a](<data:x>)",
     "<javascript:x>", "[1]: https://a.test", "[a](https://a.test \"", "\")", "```", "````", "~~~", "`", "\n", "\n\n",
     "\r", " ", "    ", "- ", "> ", "|", "\\", "!", "[", "]", "(", "\ufdd09\ufdd1", "&#xfdd0;9&#xfdd1;", "a",
+    "`<img src=x>`",
 ]  # fmt: skip
 TEXTS = st.lists(st.sampled_from(PIECES), max_size=8).map("".join)
 
@@ -55,6 +56,8 @@ def test_code_keeps_its_angle_brackets():
     made = Document({"example": "```html\n<b>x</b>\n```"}, {}, [])
     assert made.markdown() == "**Example:**\n\n```html\n<b>x</b>\n```\n"
     assert html.fromstring(fragment(made)).findtext(".//code") == "<b>x</b>\n"
+    line = "用`List<T>`或 `a[0](x)`, not <b>."
+    assert Document(line, {}, []).markdown() == line.replace("<b>", "&lt;b>") + "\n"
 
 
 @settings(max_examples=400, derandomize=True, deadline=None, database=None)

@@ -13,7 +13,7 @@ from agency_agents.definition import schemas
 from agency_agents.definition.check_paths import output_schema
 from agency_agents.values import Schema, as_text, leaves
 from agency_agents.views.languages import RATINGS, language_of
-from agency_agents.views.markup import CITATION, citation, defused, literal, plain
+from agency_agents.views.markup import CITATION, citation, defused, literal, uncited
 
 _TITLES = ("title", "heading", "headline", "标题")
 _BODIES = (
@@ -185,7 +185,7 @@ def _rated(value: Any) -> Iterator[dict[str, str]]:
 
 
 def _text(value: Any) -> str:
-    return "" if value is None else plain(as_text(value)).strip()
+    return "" if value is None else uncited(as_text(value)).strip()
 
 
 def _own(value: dict[str, Any], fields: dict[str, Schema]) -> dict[str, Any]:
