@@ -87,6 +87,13 @@ def test_it_is_off_unless_configured(team, monkeypatch):
     assert requests == []
 
 
+def test_a_wrong_setting_is_only_a_warning(team, monkeypatch):
+    monkeypatch.setenv("OTEL_BSP_MAX_QUEUE_SIZE", "0")
+    with receiving(monkeypatch):
+        done = cli("run", team("flow: {a: {value: fine}}").folder)
+    assert (done.stdout, "warning: no spans are sent" in done.stderr) == ("fine\n", True)
+
+
 def test_a_receiver_that_refuses_does_not_harm_the_run(team, monkeypatch):
     async def refuse(request):
         return web.Response(status=401)

@@ -11,7 +11,7 @@ if TYPE_CHECKING:
 
 
 def configured(say: Callable[[str], None]) -> "Spans | None":
-    """These variables may be meant for other programs, so what is lacking never stops a run."""
+    """These variables may be meant for other programs, so what is lacking or wrong never stops a run."""
 
     def setting(name: str) -> str:
         return os.environ.get(f"OTEL_{name}", "").strip().lower()
@@ -28,4 +28,9 @@ def configured(say: Callable[[str], None]) -> "Spans | None":
     except ImportError:
         say(f"warning: {SetupError.missing_extra('otel', 'sending spans')}")
         return None
-    return Spans(setting("INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT") in ("true", "span_only", "span_and_event"))
+    capture = setting("INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT")
+    try:
+        return Spans(with_content=capture in ("true", "span_only", "span_and_event"))
+    except (ValueError, RuntimeError, OSError) as error:
+        say(f"warning: no spans are sent, since an OTEL_ variable is wrong: {error}")
+        return None
