@@ -23,15 +23,18 @@ TOOLS = '''
 import asyncio
 from pathlib import Path
 
-busy = 0
+busy = most = 0
 
 @tool(effect="read")
 async def echo(text: str) -> str:
     """Echo."""
-    global busy
+    global busy, most
     busy += 1
+    most = max(most, busy)
     with open("calls", "a", encoding="utf-8") as file:
         print(busy, text, file=file)
+    while text == "灯" and most < 2:
+        await asyncio.sleep(0.01)
     await asyncio.sleep(60 if text == "slow" and not Path("hurry").exists() else 0.02)
     busy -= 1
     if text == "bad":

@@ -1,13 +1,16 @@
 """The commands as a script sees them: in a pipe."""
 
 import os
+import pkgutil
 import subprocess
 import sys
 import time
 from pathlib import Path
 
 import pytest
-from support import cli
+from support import AGENCY, cli
+
+from agency_agents.cli import commands, main
 
 FLOW = """
 input: {text: string}
@@ -139,6 +142,42 @@ def test_the_self_check_holds_each_task_against_each_guard(team):
     shown = cli("show", result.run).stdout
     assert "Made by twins" in shown
     assert "permission in rough; repetition in stuck" in shown
+
+
+def test_help_lists_every_command_in_its_own_module():
+    modules = {module.name for module in pkgutil.iter_modules(commands.__path__)}
+    assert {command.name for command in main.commands.values()} == modules
+    assert {line.split()[0] for line in cli("--help").stdout.splitlines() if line} >= modules
+    assert "resume" in cli("resum").stderr
+
+
+def test_an_option_that_does_not_parse_is_refused_in_json_too(folder):
+    done = cli("run", folder, "--concurrency=0", "--json")
+    assert (done.returncode, done.json["error"]["code"], "Usage:" in done.stderr) == (2, "bad-usage", True)
+
+
+@pytest.mark.sqlite
+@pytest.mark.parametrize("words", ["show r-1", "replay r-1", "answer q-1 approve", "audit export r-1 --out a.zip"])
+def test_in_the_wrong_folder_it_names_the_store_and_makes_none(words, tmp_path):
+    done = cli(*words.split())
+    assert (done.returncode, list(tmp_path.iterdir())) == (2, [])
+    assert f"no store in {tmp_path / 'store'}" in done.stderr
+
+
+def test_a_reader_that_has_gone_loses_neither_the_run_nor_its_files(folder):
+    reading, writing = os.pipe()
+    os.close(reading)
+    subprocess.run([*AGENCY, "run", folder, "a", "--out=saved"], stdout=writing, stderr=writing, timeout=60)
+    os.close(writing)
+    assert [path.read_text("utf-8") for path in Path("saved").glob("*.md")] == ["a\n"]
+
+
+def test_prune_removes_the_log_of_a_detached_run(folder):
+    run = cli("run", folder, "bad", "--detach", "--json").json["run"]
+    (log,) = Path().rglob("logs/*.log")
+    while f"{run} failed" not in log.read_text("utf-8"):
+        time.sleep(0.05)
+    assert (cli("prune", "--older-than=0d", "--yes", "--json").json["removed"], log.exists()) == ([run], False)
 
 
 def test_help_does_not_load_the_runtime():

@@ -46,7 +46,7 @@ class Terminal:
     def interrupt(self):
         """Python misses a Ctrl-C that comes between printing a prompt and starting to read, so press it again."""
         self.type("\x03")
-        if not self.said("Interrupted", seconds=3):
+        if not self.said("Interrupted", seconds=10):
             self.type("\x03")
 
     def exit_code(self, last_words):
@@ -91,9 +91,7 @@ def test_enter_accepts_a_guess_but_never_a_review(team):
         screen.choose("\r")
         screen.expect("Review the output")
         screen.choose("\r")
-        with pytest.raises(subprocess.TimeoutExpired):
-            screen.process.wait(0.3)
-        screen.type("5")
+        screen.choose("5")  # the menu comes again
         assert screen.exit_code("waiting on twins") == 3
 
 

@@ -1,4 +1,4 @@
-"""A run's progress on stderr: a live table on a terminal, and plain lines in a pipe."""
+"""Progress on stderr: a live table or a bar on a terminal, and plain lines in a pipe."""
 
 import sys
 import time
@@ -6,29 +6,18 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from typing import Any, TypeVar
 
-from agency_agents.cli.common import safe, say
+from agency_agents.cli.output import say
 from agency_agents.core import events as ev
 from agency_agents.core.state import RunState
 from agency_agents.core.workbench import FINISHED, Task
-from agency_agents.values import shorten
+from agency_agents.values import shorten, visible
 from agency_agents.views.history import remark
-from agency_agents.views.result import Spend, spend
+from agency_agents.views.result import money, spend, spent
 
 T = TypeVar("T")
 _LIVE_ROWS = 18
 _WORTH_A_BAR = 1000
 _COLOURS = {"done": "green", "failed": "red", "blocked": "yellow", "skipped": "dim"}
-
-
-def money(cost_usd: float | None) -> str:
-    if cost_usd is None:
-        return "cost unknown"
-    return f"${cost_usd:.4f}" if 0 < cost_usd < 1 else f"${cost_usd:,.2f}"
-
-
-def spent(usage: Spend) -> str:
-    calls = f"{usage.model_calls} model and {usage.tool_calls} tool calls"
-    return f"{calls}, {usage.input_tokens + usage.output_tokens:,} tokens, {money(usage.cost_usd)}"
 
 
 def task_row(task: Task, now: float) -> list[str]:
@@ -117,7 +106,7 @@ class Progress:
         shown = {task.id for task in urgent[:_LIVE_ROWS]}
         grid = Table.grid(padding=(0, 2))
         for task in (task for task in tasks if task.id in shown):
-            cells = [Text(safe(cell), no_wrap=True) for cell in task_row(task, time.time())[:6]]
+            cells = [Text(visible(cell), no_wrap=True) for cell in task_row(task, time.time())[:6]]
             cells[0].stylize(_COLOURS.get(task.state, "cyan"))
             grid.add_row(*cells)
         return Group(grid, Text(f"{finished} of {len(tasks)} tasks finished, {spent(spend(self._state.spent))}"))

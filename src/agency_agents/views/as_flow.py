@@ -15,6 +15,7 @@ from agency_agents.definition.check_delegation import writes
 from agency_agents.definition.uses import root_of
 from agency_agents.errors import UsageError
 from agency_agents.values import PATH
+from agency_agents.views.history import flows_by_task
 
 Steps = dict[str, dict[str, Any]]
 
@@ -78,7 +79,7 @@ def _gated(own: dict[str, Any], planner: dict[str, Any], steps: set[str], does_w
 
 def _planned(state: RunState, planner: Task) -> list[tuple[Step, Task]]:
     """What the planner's last attempt had done, each after what it read."""
-    flows = [f for f in state.flows.values() if f.kind == "plan" and f.start and f.start.task == planner.id]
+    flows = [flow for flow in flows_by_task(state)[planner.id] if flow.kind == "plan"]
     attempt = flows[-1].id.rpartition("/")[0] if flows else ""
     return [
         (flow.agency.flow[name], task)

@@ -7,7 +7,7 @@ from msgspec import Struct
 from agency_agents.core.state import RunState
 from agency_agents.core.workbench import Task
 from agency_agents.values import counted
-from agency_agents.views.result import Spend, spend
+from agency_agents.views.result import Spend, money, spend
 from agency_agents.views.revisions import diff
 
 _DIFF_LINES = 60
@@ -57,5 +57,5 @@ def in_words(fork: RunState) -> list[str]:
 
 
 def _cost(usage: Spend) -> str:
-    money = "an unknown amount" if usage.cost_usd is None else f"${usage.cost_usd:.4f}"
-    return f"{money} ({counted(usage.model_calls, 'model call')}, {usage.input_tokens + usage.output_tokens:,} tokens)"
+    amount = "an unknown amount" if usage.cost_usd is None else money(usage.cost_usd)
+    return f"{amount} ({counted(usage.model_calls, 'model call')}, {usage.tokens:,} tokens)"

@@ -2,14 +2,14 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 
 from msgspec import Struct
 
 from agency_agents.core.state import RunState
 from agency_agents.core.workbench import Call
 from agency_agents.values import as_text, lookup, plain, shorten
-from agency_agents.views.history import tasks_named
+from agency_agents.views.history import calls_of, ids_named
 
 _LATER_TRY = re.compile(r"(?:/try-\d+|/fallback)+$")
 _SENT_BACK = ("repair", "check", "failure", "retry", "replan")
@@ -49,8 +49,7 @@ def first_try(key: str) -> str:
 
 
 def decision_log(state: RunState, name: str) -> Log:
-    ids = {task.id for task in tasks_named(state, name)}
-    calls = sorted((c for c in (*state.lost, *state.calls.values()) if c.started.task in ids), key=_start)
+    calls = calls_of(state, ids := ids_named(state, name))
     retries = [
         Retry(call.started.at, call.started.task, call.started.key, _why(call))
         for call in calls
@@ -63,7 +62,7 @@ def decision_log(state: RunState, name: str) -> Log:
     return Log(sorted(choices, key=lambda one: one.at), sorted(retries, key=lambda one: one.at))
 
 
-def _choices(state: RunState, ids: set[str], calls: list[Call]) -> Iterator[Choice]:
+def _choices(state: RunState, ids: Container[str], calls: list[Call]) -> Iterator[Choice]:
     tries = defaultdict(list)
     for call in calls:
         tries[first_try(call.started.key)].append(call)
@@ -79,10 +78,6 @@ def _choices(state: RunState, ids: set[str], calls: list[Call]) -> Iterator[Choi
         evaluation = "it is under way" if last.in_flight else "it failed" if last.fault else "it succeeded"
         facts = (card.goal or f"step '{card.step}'", [tool], tool, *_summaries(last), evaluation)
         yield Choice(last.started.at, card.task, key, *facts, list(map(_why, made[:-1])))
-
-
-def _start(call: Call) -> float:
-    return call.started.at
 
 
 def _why(call: Call) -> str:

@@ -1,6 +1,5 @@
 """A flow as a graph of steps: as its author wrote it, or as far as a run has grown it."""
 
-from collections import defaultdict
 from collections.abc import Iterator
 from graphlib import TopologicalSorter
 
@@ -10,6 +9,7 @@ from agency_agents.core.state import RunState
 from agency_agents.core.workbench import FINISHED, Flow, Task
 from agency_agents.definition import uses
 from agency_agents.definition.agency import Agency, Step
+from agency_agents.views.history import flows_by_task
 
 _MOST_NODES = 250
 _MOST_OPENED = 4
@@ -39,9 +39,7 @@ def of_agency(agency: Agency, flow: str = "", first: int = 0) -> list[Node]:
 
 def of_run(state: RunState, selected: Task | None = None) -> list[Node]:
     """A plan, a panel or an inner agency lies between the step that it belongs to and those that follow."""
-    within, nodes = defaultdict[str, list[Flow]](list), list[Node]()
-    for flow in state.flows.values():
-        within[flow.start.task if flow.start else ""].append(flow)
+    within, nodes = flows_by_task(state), list[Node]()
     wanted = {task.id for task in state.lineage(selected)} if selected else set()
 
     def add(flow: Flow, before: list[int]) -> list[int]:

@@ -8,6 +8,7 @@ from agency_agents.core.state import RunState
 from agency_agents.core.workbench import Artifact, Flow, Task
 from agency_agents.definition import schemas, uses
 from agency_agents.definition.agency import MEMORY
+from agency_agents.views.history import ids_named
 
 
 class Handover(Struct, frozen=True):
@@ -26,11 +27,12 @@ class Handover(Struct, frozen=True):
     at: float
 
 
-def handovers(state: RunState) -> list[Handover]:
-    """In order of time. A task that was skipped, or never began, received nothing."""
+def handovers(state: RunState, name: str | None = None) -> list[Handover]:
+    """In order of time: all, or those to and from one task or step. A task that was skipped received nothing."""
     found = [h for task in state.tasks.values() if task.started for h in _received(state, task)]
     found += (h for flow in state.flows.values() for h in _returned(state, flow))
-    return sorted(found, key=lambda handover: handover.at)
+    ids = ids_named(state, name)
+    return sorted((h for h in found if any(id in ids for id in (h.task, *h.made_by))), key=lambda h: h.at)
 
 
 def _received(state: RunState, task: Task) -> Iterator[Handover]:

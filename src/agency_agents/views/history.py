@@ -1,11 +1,11 @@
 """What each task of a run was asked, and everything that it did."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from typing import Any
 
 from agency_agents.core.state import RunState
-from agency_agents.core.workbench import Call, Task
+from agency_agents.core.workbench import Call, Flow, Task
 from agency_agents.errors import UsageError, suggest
 from agency_agents.values import as_text, dumps, plain
 from agency_agents.views.result import spend
@@ -37,6 +37,25 @@ def tasks_named(state: RunState, name: str) -> list[Task]:
     raise UsageError("unknown-task", f"run {state.id} has no task '{name}'", suggest(name, state.tasks, "tasks"))
 
 
+def ids_named(state: RunState, name: str | None) -> Container[str]:
+    """With no name, those of every task."""
+    return {task.id for task in tasks_named(state, name)} if name else state.tasks
+
+
+def calls_of(state: RunState, ids: Container[str]) -> list[Call]:
+    """In order, with those that were lost and made again."""
+    calls = (call for call in (*state.lost, *state.calls.values()) if call.started.task in ids)
+    return sorted(calls, key=lambda call: call.started.at)
+
+
+def flows_by_task(state: RunState) -> defaultdict[str, list[Flow]]:
+    """The plans, panels and inner agencies of each task. The run's own flow is under ''."""
+    flows = defaultdict(list)
+    for flow in state.flows.values():
+        flows[flow.start.task if flow.start else ""].append(flow)
+    return flows
+
+
 def cards(state: RunState, name: str | None = None) -> list[dict[str, Any]]:
     return [
         {
@@ -63,9 +82,8 @@ def cards(state: RunState, name: str | None = None) -> list[dict[str, Any]]:
 
 def history(state: RunState, name: str) -> list[dict[str, Any]]:
     """The calls, decisions and answers of a task, or of all the tasks of a step, in order."""
-    ids = {task.id for task in tasks_named(state, name)}
-    calls = (*state.lost, *state.calls.values())
-    entries = [_call(call) for call in calls if call.started.task in ids]
+    ids = ids_named(state, name)
+    entries = list(map(_call, calls_of(state, ids)))
     entries += [
         {"at": d.at, "key": d.key, "kind": d.kind, "text": d.text}
         for d in state.decisions.values()

@@ -1,5 +1,6 @@
 """How a run stands: what every command returns, and prints with --json."""
 
+from collections.abc import Iterable
 from typing import Any
 
 from msgspec import Struct
@@ -23,6 +24,10 @@ class Spend(Struct, frozen=True):
     """None when the price of any call is unknown."""
     estimated_calls: int
     """Calls that were lost or reported no usage, and are counted at their worst case."""
+
+    @property
+    def tokens(self) -> int:
+        return self.input_tokens + self.output_tokens
 
 
 class Citation(Struct, frozen=True):
@@ -81,6 +86,23 @@ def spend(usage: Usage) -> Spend:
     )
 
 
+def total_cost(costs: Iterable[float | None]) -> float | None:
+    """Unknown if any part is."""
+    return None if None in (parts := list(costs)) else round(sum(filter(None, parts)), 9)
+
+
+def money(cost_usd: float | None) -> str:
+    if cost_usd is None:
+        return "cost unknown"
+    return f"${cost_usd:.4f}" if 0 < cost_usd < 1 else f"${cost_usd:,.2f}"
+
+
+def spent(usage: Spend) -> str:
+    return (
+        f"{usage.model_calls} model and {usage.tool_calls} tool calls, {usage.tokens:,} tokens, {money(usage.cost_usd)}"
+    )
+
+
 def result_of(state: RunState, owned: bool = True) -> Result:
     """`owned` is whether a live process has the run."""
     move = state.move
@@ -117,6 +139,11 @@ def mode_of(twin: bool, shadow: bool) -> list[str]:
     return [word for word, holds in (("twin", twin), ("shadow", shadow)) if holds]
 
 
+def labelled(agency: str, twin: bool, shadow: bool) -> str:
+    """`content (twin)`."""
+    return " ".join([agency, *(f"({word})" for word in mode_of(twin, shadow))])
+
+
 def model_of(call: Call) -> str:
     reply = call.result
     named = reply.get("model") if isinstance(reply, dict) else getattr(reply, "model", "")
@@ -140,7 +167,7 @@ def caveats_in(state: RunState) -> list[ev.Decided]:
 
 
 def _caveats(state: RunState) -> list[str]:
-    caveats = [f"{d.task}: {d.text.splitlines()[0].rstrip(':')}" for d in caveats_in(state)]
+    caveats = [f"{d.task}: {_first_line(d.text)}" for d in caveats_in(state)]
     caveats += [
         f"{state.questions[id].task}: {answer.by} chose to skip it"
         for id, answer in state.answers.items()
@@ -159,6 +186,10 @@ def _caveats(state: RunState) -> list[str]:
         if state.status == "succeeded" and version != (last := len(state.steps[other].versions))
         if any(state.tasks[id].read[other] != last for id in progress.round.tasks)
     ]
+
+
+def _first_line(text: str) -> str:
+    return text.partition("\n")[0].rstrip(":")
 
 
 def _saw(state: RunState, call: Call, note: int) -> bool:

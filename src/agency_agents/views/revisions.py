@@ -10,7 +10,7 @@ from agency_agents.core import edits
 from agency_agents.core.sources import Source
 from agency_agents.core.state import RunState
 from agency_agents.values import as_text, join_path, leaves, split_path
-from agency_agents.views.history import tasks_named
+from agency_agents.views.history import ids_named
 
 
 class Revision(Struct, frozen=True):
@@ -29,7 +29,7 @@ class Revision(Struct, frozen=True):
 
 
 def revisions(state: RunState, name: str | None = None) -> list[Revision]:
-    ids = {task.id for task in tasks_named(state, name)} if name else state.tasks.keys()
+    ids = ids_named(state, name)
     return sorted((r for r in (*_by_roles(state), *_by_people(state)) if r.task in ids), key=lambda r: r.at)
 
 

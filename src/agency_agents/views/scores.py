@@ -6,6 +6,8 @@ from statistics import median
 
 from msgspec import Struct
 
+from agency_agents.views.result import total_cost
+
 _Z = 1.959964
 
 
@@ -53,8 +55,8 @@ def score(agency: str, models: list[str], trials: list[Trial]) -> Score:
         passed=passed,
         pass_rate=passed / len(trials),
         interval=wilson(passed / len(trials), cases),  # repeats of a case are not independent, so they do not narrow it
-        cost_usd=_total([trial.cost_usd for trial in trials]),
-        judge_cost_usd=_total([trial.judge_cost_usd for trial in trials]),
+        cost_usd=total_cost(trial.cost_usd for trial in trials),
+        judge_cost_usd=total_cost(trial.judge_cost_usd for trial in trials),
         tokens=sum(trial.tokens for trial in trials),
         latency_seconds={"p50": median(seconds), "p95": seconds[round(0.95 * (len(seconds) - 1))]},
         failed_by_role=dict(Counter(role for trial in trials for role in trial.blamed).most_common()),
@@ -67,7 +69,3 @@ def wilson(rate: float, n: int) -> tuple[float, float]:
     centre, half = rate + _Z**2 / (2 * n), _Z * sqrt(rate * (1 - rate) / n + _Z**2 / (4 * n**2))
     scale = 1 + _Z**2 / n
     return abs(round((centre - half) / scale, 4)), round((centre + half) / scale, 4)
-
-
-def _total(costs: list[float | None]) -> float | None:
-    return None if None in costs else round(sum(filter(None, costs)), 9)

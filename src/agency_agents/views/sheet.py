@@ -41,7 +41,7 @@ def write(path: Path, found: list[dict[str, Any]]) -> None:
 def _flat(record: dict[str, Any]) -> dict[str, Any]:
     cells = {name: record.get(name) for name in _FACTS}
     if usage := record.get("usage"):
-        cells["tokens"] = usage.input_tokens + usage.output_tokens
+        cells["tokens"] = usage.tokens
         cells["cost_usd"] = "unknown" if usage.cost_usd is None else usage.cost_usd
         cells["caveats"] = "; ".join(record["caveats"])
         cells["reason"] = cells["reason"] or "; ".join(q.text for q in record["questions"])

@@ -14,7 +14,7 @@ from agency_agents.core.usage import NOTHING, Usage
 from agency_agents.store import journals, listing
 from agency_agents.store.store import Store
 from agency_agents.views.decisions import first_try
-from agency_agents.views.result import Spend, mode_of, spend
+from agency_agents.views.result import Spend, labelled, spend
 
 Period = Literal["day", "week", "month", "all"]
 KINDS = ("role", "model", "tool")
@@ -77,7 +77,7 @@ def stats(store: Store, runs: Iterable[listing.Row], per: Period = "week") -> li
     """Runs on twins or in shadow get rows of their own."""
     tallies: defaultdict[tuple[str, str, str, str], _Tally] = defaultdict(_Tally)
     for row in runs:
-        agency = " ".join([row.agency, *(f"({word})" for word in mode_of(row.twin, row.shadow))])
+        agency = labelled(row.agency, row.twin, row.shadow)
         period = _first_day(date.fromtimestamp(row.started), per)
         for kind, name, work in _Reader(journals.events(store.db, row.run, defer=True)).finished():
             tallies[period, agency, kind, name].add(work)

@@ -11,8 +11,9 @@ from msgspec import Struct
 
 from agency_agents.core import events as ev
 from agency_agents.core.state import RunState
-from agency_agents.core.workbench import FINISHED, Flow, Task
+from agency_agents.core.workbench import FINISHED, Task
 from agency_agents.definition import uses
+from agency_agents.views.history import flows_by_task
 
 _MOST_LISTED = 8
 """A step with more tasks than this is folded."""
@@ -102,11 +103,9 @@ def _joined(spans: Iterable[Span]) -> list[Span]:
 def critical_path(state: RunState) -> set[str]:
     """Back from the task that ended last, each time to the one that it waited for longest."""
     by_step = defaultdict[tuple[str, str], list[Task]](list)
-    helpers, flows = defaultdict[str, list[Task]](list), defaultdict[str, list[Flow]](list)
+    helpers, flows = defaultdict[str, list[Task]](list), flows_by_task(state)
     for task in (task for task in state.tasks.values() if task.started):
         (helpers[task.card.parent] if task.card.parent else by_step[task.card.flow, task.card.step]).append(task)
-    for flow in state.flows.values():
-        flows[flow.start.task if flow.start else ""].append(flow)
     path: set[str] = set()
 
     def end(task: Task) -> float:

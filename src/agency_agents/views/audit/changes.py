@@ -13,6 +13,7 @@ from agency_agents.core.state import RunState
 from agency_agents.core.workbench import Call, Task
 from agency_agents.values import as_text, shorten
 from agency_agents.views.decisions import first_try
+from agency_agents.views.history import calls_of
 
 _RULES = ("the deadline", "the run")
 """They answer where no person did."""
@@ -99,7 +100,7 @@ def operations(state: RunState, decided: list[Decision]) -> list[Operation]:
     """Each write that was made or proposed. All that concerns one lies under its key."""
     calls: defaultdict[str, list[Call]] = defaultdict(list)
     writes: defaultdict[str, list[Call]] = defaultdict(list)
-    for call in sorted((*state.lost, *state.calls.values()), key=lambda call: call.started.at):
+    for call in calls_of(state, state.tasks):
         if call.started.kind != "model":
             calls[call.started.task].append(call)
         if call.started.operation:

@@ -12,7 +12,7 @@ from agency_agents.views.audit.package import SUMMARY, Head
 from agency_agents.views.document import deliverable
 from agency_agents.views.history import remark, tree
 from agency_agents.views.marks import marks
-from agency_agents.views.result import Result, mode_of
+from agency_agents.views.result import Result, labelled, spent
 from agency_agents.views.self_check import self_check, summed_up
 
 _PAGE = """<!doctype html>
@@ -44,7 +44,8 @@ def run_page(state: RunState, result: Result, head: Head, said: list[Decision], 
 def index_row(result: Result, said: list[Decision], made: list[Operation]) -> str:
     people = sum(decision.by_kind == "person" and bool(decision.by) for decision in said)
     writes = ", ".join(f"{operation.tool}: {operation.status}" for operation in made)
-    cells = "".join(map(_cell, (_agency(result), utc(result.started), result.status, str(people), writes)))
+    agency = labelled(result.agency, result.twin, result.shadow)
+    cells = "".join(map(_cell, (agency, utc(result.started), result.status, str(people), writes)))
     return f'<tr><td><a href="runs/{escape(result.run)}/{SUMMARY}">{escape(result.run)}</a></td>{cells}</tr>\n'
 
 
@@ -55,10 +56,8 @@ def index_page(selection: str, rows: Sequence[str]) -> bytes:
 def _sections(
     state: RunState, result: Result, head: Head, said: list[Decision], made: list[Operation]
 ) -> Iterator[str]:
-    used = result.usage
-    cost = "cost unknown" if used.cost_usd is None else f"${used.cost_usd:,.4f}"
     yield _facts(
-        Agency=_agency(result),
+        Agency=labelled(result.agency, result.twin, result.shadow),
         Note="Twins stood in for its models and tools: nothing here really happened." * result.twin
         or "It ran in shadow: no write was really made." * result.shadow,
         Status=": ".join(filter(None, (result.status, result.reason))),
@@ -67,7 +66,7 @@ def _sections(
         Forked_from=state.start.origin,
         Input=state.input,
         Models=", ".join(result.models),
-        Used=f"{used.model_calls} model calls, {used.tool_calls} tool calls, {cost}",
+        Used=spent(result.usage),
         Definition=f"definition.json, fingerprint {digest(state.start.agency.value)}",
         Journal=f"{head.entries} entries, ending in SHA-256 {head.hash}",
         Checks=summed_up(self_check(state)),
@@ -92,10 +91,6 @@ def _sections(
         yield "<h2>Feedback</h2>" + _table(("When", "Who", "Mark", "Note", "Correction"), notes)
     if result.status == "succeeded":
         yield "<h2>Deliverable</h2>" + visible(page.fragment(deliverable(state)))
-
-
-def _agency(result: Result) -> str:
-    return " ".join([result.agency, *(f"({word})" for word in mode_of(result.twin, result.shadow))])
 
 
 def _page(title: str, parts: Iterable[str]) -> bytes:

@@ -1,0 +1,48 @@
+import click
+
+from agency_agents.cli.options import json_option
+from agency_agents.cli.output import local_time, out_list, say
+from agency_agents.cli.stores import store_if_any
+from agency_agents.core.events import outcome_of
+from agency_agents.core.state import RunState
+from agency_agents.store import listing
+from agency_agents.store.store import Store
+from agency_agents.views.result import Result, labelled, money, result_of, spend
+
+
+@click.command("runs")
+@click.option("--limit", default=100, type=click.IntRange(1, 10**9), show_default=True, help="How many to list.")
+@click.option("--agency", metavar="NAME", help="Only this agency's.")
+@click.option("--status", type=click.Choice(["running", "waiting", "succeeded", "failed", "stopped"]))
+@json_option
+def command(limit: int, agency: str | None, status: str | None, as_json: bool) -> None:
+    """List runs, the newest first."""
+    with store_if_any() as store:
+        found = listing.runs(store.db, limit + 1, agency=agency, status=status) if store else []
+        results = [_result(store, row.run) for row in found[:limit]] if store and as_json else []
+    out_list(
+        results,
+        as_json,
+        map(_cells, found[:limit]),
+        "No run matches." if agency or status else "There are no runs yet.",
+    )
+    if found[limit:]:
+        say(f"There are older ones: raise --limit from {limit}.")
+
+
+def _result(store: Store, run: str) -> Result:
+    owned = store.is_owned(run)  # first: a run that ends in between is then seen as ended
+    return result_of(RunState.fold(run, store.events(run, defer=True)), owned)
+
+
+def _cells(row: listing.Row) -> dict[str, str]:
+    return {
+        "run": row.run,
+        "agency": labelled(row.agency, row.twin, row.shadow),
+        "status": row.status
+        if outcome_of(row.status, row.code) == row.status
+        else f"{row.status} (outcome: {row.code})",
+        "started": local_time(row.started),
+        "time": f"{row.seconds:.1f}s",
+        "cost": money(spend(row.usage).cost_usd),
+    }
