@@ -4,7 +4,7 @@ import shlex
 from contextlib import closing
 
 from msgspec.structs import replace
-from support import cli
+from support import Team, cli
 
 from agency_agents import Runner
 from agency_agents.core import events as ev
@@ -53,6 +53,19 @@ def test_every_kind_of_fault_ends_well_and_leaves_no_store(team, tmp_path):
     assert not (tmp_path / "store").exists()
     alone = cli(*arguments, "--concurrency=1").json
     assert (alone["outcomes"], alone["calls"]) == (report["outcomes"], report["calls"])
+
+
+def test_no_limit_that_runs_share_holds_them_up_and_a_plan_is_approved(team):
+    flow = """
+    period_budget: {per: day, model_calls: 2}
+    flow:
+      work: {role: boss, plan: {review: person}}
+      inner: {agency: inner}
+    """
+    agency = team(flow, boss="---\ndelegates: [clerk]\n---\nManage.", clerk="Help.")
+    inner = "tools: {stock: {rate_limit: 1/hour}}\nflow: {units: {tool: stock, with: {sku: A}}}"
+    Team(agency.folder / "inner", inner, tools=TOOLS)
+    assert cli("simulate", agency.folder, "--runs=3", "--approve", "--json").json["outcomes"] == {"succeeded": 3}
 
 
 def test_the_printed_command_reproduces_a_run_that_loops(team):

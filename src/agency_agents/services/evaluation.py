@@ -21,13 +21,13 @@ from agency_agents.errors import UsageError
 from agency_agents.runtime.runner import Runner
 from agency_agents.runtime.tasks.vetting import CHECK_SECONDS, reasons_in
 from agency_agents.services.batch import for_each
+from agency_agents.services.simulation import YES
 from agency_agents.tools.function import run_function
 from agency_agents.values import as_text, dumps, shorten, split_path
 from agency_agents.views.result import Result
 from agency_agents.views.scores import Score, Trial, score
 
 BY = "eval"
-_AGREES = {"approval": "approve", "grant": "approve", "plan": "approve", "review": "accept"}
 _SAME_ANSWERS = 20
 """To one task: an answer such as `retry` could otherwise be given for ever."""
 _JUDGE = Role(id="judge", model="strong", temperature=0, instructions="You judge a piece of work strictly and fairly.")
@@ -158,7 +158,7 @@ def _answer(case: Case, state: RunState, question: ev.Question) -> Answer | None
     if task and question.tool and not state.flow_of(task).agency.tools[question.tool].writes:
         return None
     escalated = any(d.kind == "escalation" and d.task == question.task for d in state.decisions.values())
-    return Answer(choice=_AGREES[question.kind]) if question.kind in _AGREES and not escalated else None
+    return Answer(choice=YES[question.kind]) if question.kind in YES and not escalated else None
 
 
 def _stuck(state: RunState) -> list[str]:

@@ -55,7 +55,7 @@ class _Echo(Model):
 
 async def previews(agency: Agency, given: Mapping[str, Any]) -> list[Preview]:
     """The first request for each piece of work. An input that is not given is invented."""
-    agency, found = replace(agency, shadow="true", period_budget=None), dict[str, Preview]()
+    agency, found = replace(agency, shadow="true"), dict[str, Preview]()
     specs = {spec.use: spec for one in agency.tree() for chain in one.models.values() for spec in chain}
     unreached = _system_prompts(agency)
     for seed in range(_SEEDS):

@@ -20,7 +20,8 @@ from agency_agents.services.batch import for_each
 from agency_agents.views import invariants
 from agency_agents.views.result import Result
 
-_AGREES = {"approval": "approve", "grant": "approve", "review": "accept"}
+YES = {"approval": "approve", "grant": "approve", "plan": "approve", "review": "accept"}
+"""By kind of question: the choice of a person who agrees."""
 _LISTED = 20
 _PERCENTILES = {"p50": 0.5, "p95": 0.95, "p99": 0.99, "max": 1}
 
@@ -87,15 +88,15 @@ async def simulate(
     on_run: Callable[[], None] = lambda: None,
 ) -> Report:
     """One run for each seed. With `approve`, a person's approvals and reviews say yes at once."""
-    agency, report = _unhurried(agency), Report(len(seeds))
+    agency, report = _unthrottled(agency), Report(len(seeds))
     finished: list[tuple[int, str]] = []
 
     async def one(seed: int) -> None:
         began, input = time.perf_counter(), _invented(agency, given, Random(seed))
         try:
             result = await runner.run(agency, input, twin=True, seed=seed, budget=budget)
-            while approve and (asked := [q for q in result.questions if q.kind in _AGREES]):
-                result = await runner.answer(asked[0].id, _AGREES[asked[0].kind], by="a twin")
+            while approve and (asked := [q for q in result.questions if q.kind in YES]):
+                result = await runner.answer(asked[0].id, YES[asked[0].kind], by="a twin")
         except AgencyError:
             raise
         except Exception as error:
@@ -117,10 +118,12 @@ async def simulate(
     return report
 
 
-def _unhurried(agency: Agency) -> Agency:
-    """Rate limits spare outside services, and none is called."""
+def _unthrottled(agency: Agency) -> Agency:
+    """Rate limits spare outside services, and none is called. A period's budget would make a run depend on others."""
     return replace(
         agency,
+        period_budget=None,
+        agencies={path: _unthrottled(inner) for path, inner in agency.agencies.items()},
         tools={name: replace(tool, rate_limit=None) for name, tool in agency.tools.items()},
         models={tier: tuple(replace(spec, rate_limit=None) for spec in chain) for tier, chain in agency.models.items()},
     )
