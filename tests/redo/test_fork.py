@@ -283,10 +283,10 @@ def test_it_reads_memory_as_its_origin_did_and_does_not_undo_a_later_run(team):
     assert made.using(remembered) == "wednesday" and "was left as" in late.caveats[0]
 
 
-def test_reuse_does_not_make_an_expired_artifact_fresh(team):
-    made = team("flow: {price: {role: namer, ttl: 1s}, offer: {role: writer, reads: [price]}}", namer="A.", writer="B.")
+def test_reuse_does_not_make_an_expired_artifact_fresh(team, monkeypatch):
+    made = team("flow: {price: {role: namer, ttl: 1h}, offer: {role: writer, reads: [price]}}", namer="A.", writer="B.")
     first = made.run(model=model(namer={"text": "old"}))
-    time.sleep(1.05)
+    monkeypatch.setattr(time, "time", lambda now=time.time: now() + 7200)
     fork(made, first, script := model(namer={"text": "new"}), from_step="offer")
     assert "new" in script.prompts("writer")[-1]
 
@@ -307,6 +307,14 @@ def test_a_model_may_fetch_an_address_that_a_reused_tool_returned(team):
         first, plain = told(lambda script: made.run(model=script), f"{url}/a")
         again = {path: told(lambda s: fork(made, first, s, from_step="read"), url + path)[1] for path in ("/a", "/b")}
     assert again["/a"] == plain and again["/b"].replace("/b", "/a") != plain
+
+
+def test_the_input_still_counts_as_typed_unless_another_gives_it(bees):
+    team, untyped = bees
+    first, other = team.run("bees", model(), typed=True), {"topic": "wasps"}
+    forks = [fork(team, first), fork(team, first, model(), input={"topic": "bees dance"}, typed=True)]
+    forks += [fork(team, first, model(), input=other), fork(team, untyped, typed=True)]
+    assert [state_of(team, one).start.typed for one in forks] == [True, True, False, False]
 
 
 def test_the_command_keeps_the_model_takes_a_file_and_says_what_changed(team, tmp_path):

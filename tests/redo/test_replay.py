@@ -4,6 +4,7 @@ import shutil
 import sqlite3
 import subprocess
 import sys
+import time
 from contextlib import closing
 from pathlib import Path
 
@@ -117,7 +118,7 @@ def test_an_unfinished_task_is_replayed_as_far_as_it_got(team, monkeypatch):
 
 EVERYTHING = """
 flow:
-  price: {tool: quote, ttl: 0.2s}
+  price: {tool: quote, ttl: 1h}
   inner: {agency: inner}
   work: {role: boss, may_read: [memory.last], review: person, remember: last}
   vote: {panel: {roles: [left, right], field: text}, reads: [work]}
@@ -133,7 +134,7 @@ def quote() -> int:
 """
 
 
-def test_plans_panels_inner_agencies_notes_edits_ttl_and_memory_are_reproduced(team):
+def test_plans_panels_inner_agencies_notes_edits_ttl_and_memory_are_reproduced(team, monkeypatch):
     roles = dict.fromkeys(("clerk", "left", "right"), "Answer.")
     boss = "---\ndelegates: [clerk]\n---\nManage."
     made = team(EVERYTHING, tools=QUOTE, boss=boss, **roles)
@@ -153,7 +154,7 @@ def test_plans_panels_inner_agencies_notes_edits_ttl_and_memory_are_reproduced(t
         for _ in range(2):
             result = await runner.run(made.folder)
             await runner.note(result.run, "offer", "Be brief.")
-            await asyncio.sleep(0.25)
+            monkeypatch.setattr(time, "time", lambda now=time.time: now() + 7200)
             result = await runner.answer(result.questions[0].id, "accept", {"text": "edited"})
             result = await runner.answer(result.questions[0].id, "left")
         return runner.store.state(result.run)

@@ -41,9 +41,13 @@ async def prepare(
     input: Mapping[str, Any] | None = None,
     model: ModelChoice = None,
     by: str = "",
+    typed: bool = False,
     blueprint: Blueprint | None = None,
 ) -> tuple[Agency, dict[str, Any], Options]:
-    """What to give `Runner.run` or `Runner.start`. A `blueprint` is for an agency built in Python."""
+    """What to give `Runner.run` or `Runner.start`. A `blueprint` is for an agency built in Python.
+
+    `typed` says that the user of this machine wrote `input`.
+    """
     owned, events = runner.store.is_owned(run), runner.store.events(run)
     origin, edits = RunState.fold(run, events), plain(dict(edits or {}))
     if owned and origin.status == "running":
@@ -74,12 +78,13 @@ async def prepare(
     )
     pauses = [name for name in start.pause_before if name in agency.flow]
     options = Options(twin=twin, seed=start.twin or 0, shadow=start.shadow, outside=start.outside, by=by, fork=fork)
-    return agency, given, options | Options(pause_before=pauses)
+    return agency, given, options | Options(pause_before=pauses, typed=start.typed and (typed or not input))
 
 
 def _folder(origin: RunState) -> Path:
     if script := origin.agency.script:
-        raise UsageError("needs-code", f"{origin.id} was built by the program {script}", "run that program again")
+        cause = f"{origin.id} was built by the program {script}"
+        raise UsageError("needs-code", cause, "call `fork` on the Agency in that program")
     if not (folder := Path(origin.agency.folder)).is_dir():
         cause = f"{origin.id} was made from the folder {folder}, which is gone"
         raise UsageError("unknown-agency", cause, "put the agency back there, or start a new run")
