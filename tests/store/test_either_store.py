@@ -60,6 +60,8 @@ def test_runs_are_listed_filtered_paged_and_counted(team, store):
 
     first = listing.runs(store.db, 3)
     assert [row.run for row in first + listing.runs(store.db, 3, first[-1].run)] == newest_first
+    with pytest.raises(AgencyError, match="no run 'r-0' to list from"):
+        listing.runs(store.db, 3, "r-0")
     assert [row.run for row in listing.runs(store.db, agency="team", status="failed")] == [results[1].run]
     assert [row.run for row in listing.runs(store.db, shadow=True)] == newest_first[:1]
     between = listing.runs(store.db, since=results[1].started, until=results[3].started)

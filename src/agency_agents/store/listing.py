@@ -9,6 +9,7 @@ import msgspec
 
 from agency_agents.core import events as ev
 from agency_agents.core.usage import NOTHING, Usage
+from agency_agents.errors import UsageError
 from agency_agents.store.database import Database
 from agency_agents.store.index import USAGE
 
@@ -72,7 +73,10 @@ def runs(
     """The newest first. For the next page, pass the last run's id as `after`. Give a `status` or an `outcome`."""
     lost = _lost_owners(db)
     tests, values = _where(filter)
-    for (started,) in db.query("SELECT started FROM runs WHERE id = ?", after) if after else ():
+    if after:
+        if not (found := db.query("SELECT started FROM runs WHERE id = ?", after)):
+            raise UsageError("unknown-run", f"there is no run '{after}' to list from", "start from the first page")
+        started = found[0][0]
         tests, values = f"{tests} AND started <= ? AND (started < ? OR id < ?)", [*values, started, started, after]
     is_lost = f"queued = 0 AND COALESCE(owner, '') IN ({', '.join('?' * len(lost))})"
     # Each part can be read in order from an index, which one query with OR could not.
@@ -90,7 +94,7 @@ def runs(
         sql = f"""SELECT status = 'running' AND {is_lost}, id, agency, status, code, started, changed, seconds,
             budget_usd, name, twin, shadow, {", ".join(USAGE)}
             FROM runs WHERE {tests} AND {test} ORDER BY started DESC, id DESC LIMIT ?"""
-        rows += [_row(*found) for found in db.query(sql, *lost, *values, *more, limit)]
+        rows += [_row(*row) for row in db.query(sql, *lost, *values, *more, limit)]
     return sorted(rows, key=lambda row: (row.started, row.run), reverse=True)[:limit]
 
 
