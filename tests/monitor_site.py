@@ -2,12 +2,12 @@
 
 import email.policy
 import shutil
-import socket
 from contextlib import contextmanager
 from types import SimpleNamespace
 
 from aiohttp import web
 from aiosmtpd.controller import Controller
+from server_support import reserved_port
 from support import serving
 
 from agency_agents.definition.load import BUNDLED
@@ -47,11 +47,6 @@ DAYS = [
 """By path: a body, or an HTTP status."""
 
 
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        return free.getsockname()[1]
-
-
 @contextmanager
 def mail_server(port=None):
     """`.before(message)` runs as each message comes. If it returns an SMTP reply, the message is not kept."""
@@ -64,10 +59,11 @@ def mail_server(port=None):
             mail.inbox.append(SimpleNamespace(subject=message["Subject"], text=message.get_content().replace("\r", "")))
             return "250 OK"
 
-    port = port or free_port()
-    mail = SimpleNamespace(inbox=[], before=lambda message: None, url=mail_url(port))
-    server = Controller(Handler(), hostname="127.0.0.1", port=port, server_hostname="localhost", ready_timeout=30)
-    server.start()
+    with reserved_port() as reserved:
+        port = port or reserved
+        mail = SimpleNamespace(inbox=[], before=lambda message: None, url=mail_url(port))
+        server = Controller(Handler(), hostname="127.0.0.1", port=port, server_hostname="localhost", ready_timeout=30)
+        server.start()
     try:
         yield mail
     finally:

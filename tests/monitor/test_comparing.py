@@ -17,8 +17,8 @@ ADDRESS, TODAY = "https://example.com/", date(2027, 1, 4)
 
 def compare(got, baseline=None, days=0):
     is_feed = isinstance(got, list)
-    watched = CODE["Watched"]([ADDRESS] * (not is_feed), [ADDRESS] * is_feed)
-    page = got and not is_feed and {"title": "Acme", "text": formats.html_text(got, headings=True, main=True)}
+    watched = CODE["Watched"](pages=[ADDRESS] * (not is_feed), feeds=[ADDRESS] * is_feed)
+    page = got and not is_feed and CODE["Page"](title="Acme", text=formats.html_text(got, headings=True, main=True))
     read = ([], [got]) if is_feed else ([page], [])
     return CODE["compare"](watched, *read, baseline, TODAY + timedelta(days))
 
@@ -28,7 +28,7 @@ def changes(before, after):
 
 
 def entry(title, summary="", link=None):
-    return {"time": None, "title": title, "summary": summary, "link": link}
+    return CODE["Entry"](time=None, title=title, summary=summary, link=link)
 
 
 def cards(*plans):
@@ -70,7 +70,7 @@ def test_a_feed_and_its_keywords():
         entry("云笔记推出智能摘要", "智能摘要现已支持Markdown，另有「灵犀」助手。", f"{ADDRESS}2"),
         entry("专业版降价", "现在只要79元。"),
         entry("We raised $20 million", "Thanks to all of you."),
-        old[0] | {"link": f"{ADDRESS}1?utm_source=b"},
+        old[0].model_copy(update={"link": f"{ADDRESS}1?utm_source=b"}),
     ]
     found = changes(old, new)
     assert [(item.kind, item.link) for item in found.items] == [
@@ -82,6 +82,12 @@ def test_a_feed_and_its_keywords():
     report = CODE["write_report"](found, [], [], "我们做笔记软件。")
     assert report.title == "竞品日报 2027-01-04：3 项变化"
     assert report.text.startswith("价格变化\n- 专业版降价\n")
+    assert CODE["write_report"](found, [], [], "We sell a notes app, as 云笔记 does.").title.endswith(": 3 changes")
+
+
+def test_an_address_that_moves_from_pages_to_feeds_sets_a_new_baseline():
+    found = changes("<p>Hello</p>", [entry("Hello")])
+    assert (found.items, found.first_seen) == ([], [ADDRESS])
 
 
 @pytest.mark.parametrize(
@@ -96,7 +102,7 @@ def test_a_feed_and_its_keywords():
 def test_a_source_that_is_down_keeps_its_baseline(usual, down):
     baseline = compare(usual).baseline
     today = compare(down, baseline, days=1)
-    assert (today.findings.items, today.findings.missing, today.baseline) == ([], {ADDRESS: str(TODAY)}, baseline)
+    assert (today.findings.items, today.findings.missing, today.baseline) == ([], {ADDRESS: TODAY}, baseline)
     assert "no change" not in CODE["write_report"](today.findings, [], [], "").title
     assert compare(usual, today.baseline, days=2).findings.items == []
     later = compare(down, baseline, days=8).findings
@@ -131,8 +137,8 @@ def test_a_price_added_to_a_real_page_is_the_only_change():
     assert pages
     for html in pages:
         text = formats.html_text(html, headings=True, main=True)
-        watched, read = CODE["Watched"]([ADDRESS], []), [{"title": "", "text": text}]
+        watched, read = CODE["Watched"](pages=[ADDRESS], feeds=[]), [CODE["Page"](title="", text=text)]
         baseline = CODE["compare"](watched, read, [], None, TODAY).baseline
-        read[0]["text"] += "\n\n特惠版：每月12元"
+        read[0].text += "\n\n特惠版：每月12元"
         items = CODE["compare"](watched, read, [], baseline, TODAY).findings.items
         assert [(item.kind, item.summary) for item in items] == [("price", "特惠版：每月12元")]

@@ -4,8 +4,8 @@ import subprocess
 import time
 
 import pytest
-from monitor_site import DAYS, HELLO, OFFLINE, competitors, feed, free_port, mail_server, mail_url, pricing
-from server_support import served
+from monitor_site import DAYS, HELLO, OFFLINE, competitors, feed, mail_server, mail_url, pricing
+from server_support import reserved_port, served, until
 from support import AGENCY, Team, cli
 
 from agency_agents import Script
@@ -54,7 +54,7 @@ def test_three_days_and_then_a_source_comes_back(site, mail):
 
     second = site.day(DAYS[1], models(site), board=True)
     assert (second.status, second.caveats, second.usage.model_calls) == ("succeeded", [], 6)
-    today = time.strftime("%Y-%m-%d", time.localtime(second.started))
+    today = time.strftime("%Y-%m-%d", time.gmtime(second.started))  # the schedule's time zone
     assert mail.inbox[1].subject == f"Competitor report, {today}: 3 changes"
     assert mail.inbox[1].text.replace(site.url, "").replace(today, "today").strip().splitlines() == [
         "Price changes",
@@ -124,11 +124,12 @@ def test_invented_links_and_figures_never_reach_the_report(site, mail):
 
 def test_the_baseline_waits_for_delivery(site, mail, monkeypatch):
     site.day(DAYS[0])
-    monkeypatch.setenv("MONITOR_MAIL", mail_url(free_port()))
-    for choice in ("skip", "abort"):
-        unsent = site.day(DAYS[1], models(site), board=True)
-        assert [question.kind for question in unsent.questions] == ["failure"]
-        site.team.answer(unsent, choice, model=Script())
+    with reserved_port() as port:
+        monkeypatch.setenv("MONITOR_MAIL", mail_url(port))
+        for choice in ("skip", "abort"):
+            unsent = site.day(DAYS[1], models(site), board=True)
+            assert [question.kind for question in unsent.questions] == ["failure"]
+            site.team.answer(unsent, choice, model=Script())
     monkeypatch.setenv("MONITOR_MAIL", mail.url)
     assert site.team.run(site.input, models(site), shadow=True).status == "succeeded"
     assert (len(mail.inbox), site.board) == (1, [])
@@ -169,8 +170,8 @@ def test_one_email_however_it_is_killed(site, mail, tmp_path, moment):
     command = [*AGENCY, "run", site.folder, "--input-file", "input.json", "--name", "today", *model]
     process = subprocess.Popen(command, stdin=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
     assert process.wait(120) < 0
-    while moment == "as the mail is kept" and not mail.inbox:
-        time.sleep(0.01)
+    if moment == "as the mail is kept":
+        until(lambda: mail.inbox)
 
     site.today, site.board, mail.before = DAYS[0], [], lambda message: None
     result = site.team.run(site.input, name="today", model=Script())

@@ -3,12 +3,12 @@
 import asyncio
 import json
 import os
-import socket
 from itertools import count
 
 import pytest
 from ops_cluster import running, until
 from ops_support import NONE, RESTART, YES, agreeing, assessed, copy_of_ops, scale, set_image
+from server_support import reserved_port
 
 from agency_agents import Call
 from agency_agents.core.events import CallEnded
@@ -137,9 +137,8 @@ def test_nothing_is_written_over_a_change_made_while_it_waited(ops):
 
 def test_a_cluster_that_is_out_of_reach_for_a_moment_fails_no_write(ops):
     waiting = ops.run(model := agreeing(scale(1)))
-    with socket.socket() as deaf:  # ours, and it does not listen
-        deaf.bind(("127.0.0.1", 0))
-        elsewhere = f"--server=https://127.0.0.1:{deaf.getsockname()[1]}"
+    with reserved_port() as port:
+        elsewhere = f"--server=https://127.0.0.1:{port}"
         ops.wrap_kubectl(f'mkdir "$0.once" 2>/dev/null && set -- {elsewhere} "$@"; exec "$KUBECTL" "$@"')
         result = ops.team.answer(waiting, "approve", model=model)
     assert (result.output["outcome"], len(ops.writes())) == ("succeeded", 1)
