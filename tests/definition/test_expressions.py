@@ -9,6 +9,8 @@ from agency_agents.definition.notation import duration, rate
 
 SCOPE = {
     "a": {"items": [1, 2], "tags": ["x"], "empty": [], "ok": True, "note": None, "raw": "{{ a }}"},
+    "long": {"id": 2**130 + 1, "next": 2**130 + 2},
+    "gappy": [{"n": 1}, None],
     "skipped": None,
 }
 
@@ -31,6 +33,9 @@ SCOPE = {
         ("a.note | default(1) + a.unset | default(2)", 3),
         ("a.note | length + skipped.list | length", 0),
         ("'== null'", "== null"),
+        ("long.id or 1", 2**130 + 1),
+        ("long.id == long.next or long.id > long.next", False),
+        ("a.note ~ a.tags ~ skipped ~ a.items | length ~ '~ a'", '["x"]2~ a'),
         ("a.items | zip(a.tags)", [[1, "x"]]),
     ],
 )
@@ -46,12 +51,20 @@ def test_an_expression(expression, value):
         ("{{ a.ok }} {{ a.tags }} <{{ a.note }}{{ skipped.x }}>", 'true ["x"] <>'),
         ("{% for n in a.items %}{{ n }};{% endfor %}", "1;2;"),
         ("{% if a.unset == null %}== null{% endif %}", "== null"),
+        ("id {{ long.id }}", f"id {2**130 + 1}"),
+        ("<{{ a.note | trim }}{{ skipped | upper }}{{ a.note | string }}> | upper", "<> | upper"),
+        ("{{ gappy | join(';') }} {{ gappy | join(';', attribute='n') }}", '{"n":1}; 1;'),
         ("data stays data: {{ a.raw }}", "data stays data: {{ a }}"),
         ("{not: a template}", "{not: a template}"),
     ],
 )
 def test_a_template(template, value):
     assert render(template, SCOPE) == value
+
+
+def test_arithmetic_that_would_round_a_long_integer_fails():
+    with pytest.raises(ExpressionError):
+        evaluate("long.id + 1", SCOPE)
 
 
 def test_every_path_is_found_and_nothing_else():
@@ -76,6 +89,6 @@ def test_an_expression_changes_nothing_and_fails_only_in_words(pieces):
 def test_durations_and_rates():
     assert list(map(duration, (90, "30s", "5 minutes", "1h30m", "250ms"))) == [90, 30, 300, 5400, 0.25]
     assert (rate("5/minute"), rate("10/30s")) == ((5, 60), (10, 30))
-    for wrong in ("", "0", "-5s", "5 months", "1:30", True):
+    for wrong in ("", "0", "-5s", "5 months", "1:30", True, "99999999999d"):
         with pytest.raises(ValueError, match="not a duration"):
             duration(wrong)

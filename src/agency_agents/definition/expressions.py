@@ -6,6 +6,7 @@ from functools import cache, lru_cache
 from typing import TYPE_CHECKING, Any
 
 from agency_agents.errors import AgencyError
+from agency_agents.patterns import regex
 from agency_agents.values import PATH, as_text, leaves, lookup, split_path
 
 if TYPE_CHECKING:
@@ -14,9 +15,9 @@ if TYPE_CHECKING:
 FILE = "file:"
 STRING = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
 DOTTED = r"(?<![\w.\]])[^\W\d]\w*(?:\.\w+|\[\d+\])*"
-_LONE = re.compile(r"\{\{-?((?:(?!\{\{|\}\}).)*?)-?\}\}", re.DOTALL)
-_TAG = re.compile(r"\{[{%]((?:(?!\{[{%]).)*?)[}%]\}", re.DOTALL)
-_SLICE = re.compile(r"""\[((?:[^][{}'"]|\[[^][:]*\])*)\]""")
+_LONE = regex(r"\{\{-?((?:(?!\{\{|\}\}).)*?)-?\}\}", re.DOTALL)
+_TAG = regex(r"\{[{%]((?:(?!\{[{%]).)*?)[}%]\}", re.DOTALL)
+_SLICE = regex(r"""\[((?:[^][{}'"]|\[[^][:]*\])*)\]""")
 _BUILT_IN = {"true", "false", "none", "True", "False", "None", "null", "range", "dict"}
 KEYWORDS = _BUILT_IN | {"and", "or", "not", "in", "is", "if", "else", "self"}
 _HABITS = {
@@ -24,9 +25,12 @@ _HABITS = {
     "!==": "!=", "=": "==", "<>": "!=", "${{": "the bare expression", "“": "'", "‘": "'",
     "（": "(", "？": "x if test else y", "?": "x if test else y",
 }  # fmt: skip
-_HABIT = re.compile(r"&&|\|\||[=!]==|<>|\$\{\{|!(?!=)|\b(?:AND|OR|NOT)\b|[“‘（？?]|(?<![=!<>])=(?!=)")
-_IS_NULL = re.compile(rf"{STRING}|([=!]=)\s*(?:null|[Nn]one)\b")
-_CALLED = re.compile(r"(\|\s*|\bis\s+(?:not\s+)?)(\w+)|(\.)?\b([^\W\d]\w*)\s*\(")
+_HABIT = regex(r"&&|\|\||[=!]==|<>|\$\{\{|!(?!=)|\b(?:AND|OR|NOT)\b|[“‘（？?]|(?<![=!<>])=(?!=)")
+_IS_NULL = regex(rf"{STRING}|([=!]=)\s*(?:null|[Nn]one)\b")
+_TEXT_FILTER = regex(rf"{STRING}|(\|\s*(?:upper|lower|title|capitalize|trim|replace|indent)\b)")
+_OPERAND = regex(rf"{STRING}|([~|*/%]?)\s*({DOTTED})(?=\s*([~|*/%(\[]?))")
+"""A path, with the operator on each side of it."""
+_CALLED = regex(r"(\|\s*|\bis\s+(?:not\s+)?)(\w+)|(\.)?\b([^\W\d]\w*)\s*\(")
 _FOR_FUNCTION = {
     "len": "x | length", "size": "x | length", "contains": "'word' in x", "includes": "'word' in x",
     "any": "x | select | list", "all": "not x | reject | list", "str": "x | string",
@@ -46,11 +50,11 @@ def _environment() -> "Environment":
         debug=False,
         undefined_behavior="chainable",  # a field of a skipped step is null; `check` finds typos
         keep_trailing_newline=True,
-        finalizer=lambda value: "" if value is None else _printed(value),
+        finalizer=_printed,
         globals={"null": None},
         # What is missing and what is null are the same thing here.
         tests={"none": lambda value: value is None, "defined": lambda value: value is not None},
-        filters={"default": _default, "length": _length},
+        filters={"default": _default, "length": _length, "string": _printed, "join": _join},
     )
 
 
@@ -62,8 +66,13 @@ def _length(value: Any) -> int:
     return 0 if value is None else len(value)
 
 
-def _printed(value: Any) -> Any:
-    return value if isinstance(value, str) else as_text(_thaw(value))
+def _join(values: Any, d: Any = "", attribute: Any = "") -> str:
+    """The parameters have Jinja's names."""
+    return str(d).join(_printed(lookup(value, split_path(str(attribute)))) for value in _thaw(values) or ())
+
+
+def _printed(value: Any) -> str:
+    return "" if (value := _thaw(value)) is None else as_text(value)
 
 
 def _is_path(expression: str) -> bool:
@@ -170,7 +179,7 @@ def _run(method: str, source: str, paths: tuple[str, ...], scope: Mapping[str, A
     from minijinja import TemplateError
 
     roots = {str(split_path(path)[0]) for path in paths}
-    code = _null_tests(source) if method == "eval_expr" else _TAG.sub(_null_tests, source)
+    code = _null_aware(source) if method == "eval_expr" else _TAG.sub(lambda tag: _null_aware(tag[0]), source)
     try:
         return getattr(_environment(), method)(code, **{r: _freeze(scope.get(r)) for r in roots})
     except (TemplateError, AttributeError, TypeError, ValueError) as error:
@@ -178,37 +187,35 @@ def _run(method: str, source: str, paths: tuple[str, ...], scope: Mapping[str, A
         raise ExpressionError("expression", cause) from None
 
 
-def _null_tests(code: str | re.Match[str]) -> str:
-    """To MiniJinja, a missing field does not equal null."""
+@lru_cache(maxsize=4096)
+def _null_aware(code: str) -> str:
+    """To MiniJinja, a missing field does not equal null, and null as text is "None". Our `string` makes it empty."""
     tests = {"==": " is none", "!=": " is not none"}
-    return _IS_NULL.sub(lambda m: tests.get(m[1], m[0]), code if isinstance(code, str) else code[0])
+    code = _IS_NULL.sub(lambda found: tests.get(found[1], found[0]), code)
+    code = _TEXT_FILTER.sub(lambda found: f"| string {found[1]}" if found[1] else found[0], code)
+    return _OPERAND.sub(lambda found: f"{found[0]} | string" if _is_concatenated(found) else found[0], code)
 
 
-class _Frozen(Mapping[str, Any]):
-    """Copies only what is reached, or each of 10,000 items would copy the list that holds it."""
+def _is_concatenated(operand: re.Match[str]) -> bool:
+    return {operand[1], operand[3]} - {""} == {"~"}
 
-    def __init__(self, value: dict[str, Any]) -> None:
+
+class _Frozen:
+    """A value as MiniJinja may see it, which can call any method of what it is given, `clear` included.
+
+    Only what is reached is wrapped, or each of 10,000 items would copy the list that holds it.
+    """
+
+    def __init__(self, value: Any) -> None:
         self._value = value
 
-    def __getitem__(self, key: str) -> Any:
+    def __str__(self) -> str:
+        return as_text(self._value)
+
+
+class _FrozenParts(_Frozen):
+    def __getitem__(self, key: Any) -> Any:
         return _freeze(self._value[key])
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._value)
-
-    def __len__(self) -> int:
-        return len(self._value)
-
-    def __repr__(self) -> str:
-        return repr(self._value)
-
-
-class _FrozenList(Sequence[Any]):
-    def __init__(self, value: list[Any]) -> None:
-        self._value = value
-
-    def __getitem__(self, index: Any) -> Any:
-        return _freeze(self._value[index])
 
     def __iter__(self) -> Iterator[Any]:
         return map(_freeze, self._value)
@@ -216,20 +223,38 @@ class _FrozenList(Sequence[Any]):
     def __len__(self) -> int:
         return len(self._value)
 
-    def __repr__(self) -> str:
-        return repr(self._value)
+
+class _FrozenMapping(_FrozenParts, Mapping[str, Any]):
+    pass
+
+
+class _FrozenList(_FrozenParts, Sequence[Any]):
+    pass
+
+
+class _LongInteger(_Frozen):
+    """It is printed and passed on whole, and arithmetic on it fails."""
+
+    def __eq__(self, other: object) -> bool:
+        return bool(self._value == _thaw(other))
+
+    def __lt__(self, other: object) -> bool:
+        return bool(self._value < _thaw(other))
 
 
 def _freeze(value: Any) -> Any:
-    """MiniJinja can call any method of what it is given, `clear` included."""
     if isinstance(value, dict):
-        return _Frozen(value)
+        return _FrozenMapping(value)
+    if isinstance(value, int) and value.bit_length() > 127:  # MiniJinja would round it
+        return _LongInteger(value)
     return _FrozenList(value) if isinstance(value, list) else value
 
 
 def _thaw(value: Any) -> Any:
     if value is None or isinstance(value, str | int | float):
         return value
+    if isinstance(value, _Frozen):
+        return _thaw(value._value)
     if isinstance(value, Mapping):
         return {str(key): _thaw(part) for key, part in value.items()}
     if callable(value):  # a missing field that shares its name with a method, such as `items`

@@ -3,12 +3,16 @@
 import re
 from typing import Any
 
+from agency_agents.patterns import regex
+
 _SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
 _UNITS = {
     "ms": "ms", "s": "s", "sec": "s", "second": "s", "m": "m", "min": "m", "minute": "m",
     "h": "h", "hr": "h", "hour": "h", "d": "d", "day": "d",
 }  # fmt: skip
-_PART = re.compile(r"(\d+(?:\.\d+)?)\s*([a-z]*)\s*")
+_LONGEST = 1000 * 365 * 86400
+"""So that a deadline has a date."""
+_PART = regex(r"(\d+(?:\.\d+)?)\s*([a-z]*)\s*")
 
 
 def duration(written: Any) -> float:
@@ -18,7 +22,7 @@ def duration(written: Any) -> float:
     units = [_UNITS.get(unit or "s") or _UNITS.get(unit.removesuffix("s")) for _, unit in parts]
     if parts and all(units) and not _PART.sub("", text):
         seconds = sum(float(n) * _SECONDS[u] for (n, _), u in zip(parts, units, strict=True) if u)
-        if seconds > 0:
+        if 0 < seconds <= _LONGEST:
             return seconds
     raise ValueError(f"'{written}' is not a duration; write it like 30s, 5m, 2h or 1d")
 
