@@ -1,5 +1,6 @@
 """Files that are right load as meant; no file gives a traceback; large ones stay cheap."""
 
+import gc
 import itertools
 import json
 import time
@@ -7,7 +8,7 @@ import time
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
-from support import needs_corpora, records
+from support import Team, needs_corpora, records
 
 from agency_agents import Script
 from agency_agents.definition import check, load, schemas, shorthand
@@ -155,6 +156,15 @@ def test_files_saved_on_windows_load(team):
     assert (loaded.name, loaded.roles["finder"].tools) == ("desk", ("library",))
 
 
+@pytest.mark.parametrize(("file", "module"), [("shop_names.py", "shop_names"), ("shop_lib/names.py", "shop_lib.names")])
+def test_each_agency_imports_the_modules_beside_its_own_tools(tmp_path, file, module):
+    tools = f"from {module} import NAME\n@tool(effect='read')\ndef who() -> str: return NAME"
+    for name in ("one", "other"):
+        agency = Team(tmp_path / name, "flow: {a: {tool: who}}", tools=tools)
+        agency.write(file, f"NAME = '{name}'")
+        assert agency.run().output == name
+
+
 def test_text_that_looks_like_a_number_stays_as_typed(team):
     agency = team("flow:\n  a: {role: w, goal: 3.10, checks: [{forbids: [0571, no]}]}", w="Go.")
     step = agency.using(lambda runner: runner.load(agency.folder), Script()).flow["a"]
@@ -214,9 +224,13 @@ def chain(steps, read):
 def test_checking_takes_linear_time(team):
     def seconds(steps):
         agency = team(chain(steps, lambda n: f"s{n - 1}.text"), w="---\ntools: library\n---\nGo.")
-        start = time.process_time()
-        assert agency.problems(Script()) == []
-        return time.process_time() - start
+        gc.disable()  # a collection takes as long as earlier tests have left objects
+        try:
+            start = time.thread_time()
+            assert agency.problems(Script()) == []
+            return time.thread_time() - start
+        finally:
+            gc.enable()
 
     seconds(2)
     assert seconds(2000) < 35 * seconds(200)  # quadratic would be 100

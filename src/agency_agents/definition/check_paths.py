@@ -9,6 +9,7 @@ from agency_agents.definition.expressions import DOTTED, FILE, STRING, Expressio
 from agency_agents.definition.schemas import PathError, schema_at, types_of
 from agency_agents.definition.uses import Use, output_uses, plans, roles_of, root_of, templates, uses_of
 from agency_agents.errors import Problem, nearest, suggest
+from agency_agents.patterns import regex
 from agency_agents.values import PATH, Schema, shorten, split_path
 
 _RUN: Schema = {"properties": {"id": {"type": "string"}, "date": {"type": "string"}}}
@@ -18,7 +19,7 @@ _FOR_ROOT = {
     "env": "a tool takes a secret through `auth`; pass anything else as input",
 }
 _LITERAL = rf"{STRING}|-?\d+(?:\.\d+)?|[Tt]rue\b|[Ff]alse\b"
-_COMPARISON = re.compile(
+_COMPARISON = regex(
     rf"(?:^|\(|\b(?:and|or|not|if)\s)\s*({DOTTED}|{_LITERAL})\s*(==|!=|<=|>=|<|>)\s*"
     rf"({DOTTED}|{_LITERAL})\s*(?=$|\)|(?:and|or|else)\b)"
 )

@@ -2,8 +2,10 @@
 
 import hashlib
 import sys
+import threading
 import traceback
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from types import ModuleType
@@ -15,6 +17,9 @@ from agency_agents.errors import DefinitionError, Problem
 
 F = TypeVar("F", bound=Callable[..., Any])
 FILE = "tools.py"
+_LOADING = threading.RLock()
+_BESIDE: dict[str, Path] = {}
+"""The folder of each module that a tools.py has imported from beside itself."""
 
 
 @dataclass(frozen=True)
@@ -74,20 +79,45 @@ def load_code(folder: Path, loaded: str | None = None) -> dict[str, Any]:
         return {}
     path = folder / FILE
     name = _module(path, loaded) if _module(path, loaded) in sys.modules else _module(path, version)
-    if name not in sys.modules:
-        sys.modules[name] = module = ModuleType(name)
-        module.__file__ = str(path)
-        sys.path.insert(0, str(folder))  # so that it can import the modules beside it
-        try:
-            exec(compile(path.read_bytes(), path, "exec", dont_inherit=True), vars(module))
-        except (Exception, SystemExit) as error:
-            del sys.modules[name]
-            cause = f"it failed to load: {type(error).__name__}: {error}"
-            problem = Problem(FILE, _line(error, path), "bad-code", cause, "correct the Python")
-            raise DefinitionError([problem]) from error
-        finally:
-            sys.path.remove(str(folder))
+    with _LOADING:
+        if name not in sys.modules:
+            _execute(name, path)
     return {key: value for key, value in vars(sys.modules[name]).items() if key[0] != "_"}
+
+
+def _execute(name: str, path: Path) -> None:
+    sys.modules[name] = module = ModuleType(name)
+    module.__file__ = str(path)
+    try:
+        with _importing_from(path.parent):
+            exec(compile(path.read_bytes(), path, "exec", dont_inherit=True), vars(module))
+    except BaseException as error:
+        del sys.modules[name]
+        if isinstance(error, KeyboardInterrupt):
+            raise
+        cause = f"it failed to load: {type(error).__name__}: {error}"
+        raise DefinitionError([Problem(FILE, _line(error, path), "bad-code", cause, "correct the Python")]) from error
+
+
+@contextmanager
+def _importing_from(folder: Path) -> Iterator[None]:
+    """Lets tools.py import the modules beside it, and not those of the same name beside another agency's."""
+    beside = {path.stem for path in folder.iterdir() if path.suffix == ".py" or path.is_dir()}
+    taken = {name for name in beside if _BESIDE.get(name, folder) != folder}
+    for name in [name for name in list(sys.modules) if name.partition(".")[0] in taken]:
+        del sys.modules[name]
+    new = beside - sys.modules.keys()
+    sys.path.insert(0, str(folder))
+    try:
+        yield
+    finally:
+        _BESIDE.update({name: folder for name in new if _lies_in(folder, sys.modules.get(name))})
+        sys.path.remove(str(folder))
+
+
+def _lies_in(folder: Path, module: ModuleType | None) -> bool:
+    places = getattr(module, "__path__", None) or [getattr(module, "__file__", None) or ""]
+    return any(Path(place).parent == folder for place in places)
 
 
 def _module(path: Path, version: str | None) -> str:

@@ -16,10 +16,11 @@ from agency_agents.definition import schemas
 from agency_agents.definition.agency import Agency
 from agency_agents.definition.yaml_tree import MAX_DEPTH, read_text
 from agency_agents.errors import UsageError, suggest
+from agency_agents.patterns import regex
 from agency_agents.values import Schema, dumps, plain
 
 MAX_INPUT_BYTES = 10_000_000
-_THOUSANDS = re.compile(r"-?[1-9]\d{0,2}\.000")
+_THOUSANDS = regex(r"-?[1-9]\d{0,2}\.000")
 """A whole number in one country, and a thousand times that in another."""
 _HOW = {
     'is not a "date"': "write a date as YYYY-MM-DD",

@@ -18,10 +18,11 @@ from agency_agents.definition.build import build, keys_of
 from agency_agents.definition.expressions import FILE
 from agency_agents.definition.yaml_tree import Node, parse, read_text
 from agency_agents.errors import DefinitionError, Problem, UsageError, suggest
+from agency_agents.patterns import regex
 
 MAIN = "agency.yaml"
 BUNDLED = Path(__file__).parent.parent / "bundled"
-_FRONT_MATTER = re.compile(r"(\s*)---[ \t]*\n(.*?)^(?:---|\.\.\.)[ \t]*$", re.DOTALL | re.MULTILINE)
+_FRONT_MATTER = regex(r"(\s*)---[ \t]*\n(.*?)^(?:---|\.\.\.)[ \t]*$", re.DOTALL | re.MULTILINE)
 ROLE_KEYS = (*keys_of(Role), "output_schema", "llm", "allowed_tools", "prohibitions")
 NOT_IN_A_ROLE = {
     **{key: f"write `limits: {{{key}: …}}`" for key in keys_of(Limits)},

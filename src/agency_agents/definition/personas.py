@@ -1,13 +1,12 @@
 """Role files written for other products, whose tools and models this agency does not have."""
 
-import re
-
 from msgspec.structs import replace
 
 from agency_agents.definition.agency import TIERS, Agency, Role
 from agency_agents.definition.build import keys_of
 from agency_agents.definition.yaml_tree import Node
 from agency_agents.errors import Problem, nearest
+from agency_agents.patterns import regex
 
 _COMMON_KEYS = {"name", "description", "tools", "model", "temperature"}
 _KNOWN_TOOLS = {
@@ -19,8 +18,8 @@ _KNOWN_TOOLS = {
     "Bash": "{use: command, command: [PROGRAM]}",
 }
 """With the nearest thing here."""
-_FOREIGN_TOOL = re.compile(r"[A-Z]|mcp__")
-_FOREIGN_MODEL = re.compile(r"sonnet|opus|haiku|inherit")
+_FOREIGN_TOOL = regex(r"[A-Z]|mcp__")
+_FOREIGN_MODEL = regex(r"sonnet|opus|haiku|inherit")
 
 
 def is_shared(head: Node) -> bool:

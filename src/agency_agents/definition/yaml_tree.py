@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from agency_agents.definition.agency import Place
 from agency_agents.errors import DefinitionError, Problem
+from agency_agents.patterns import regex
 
 if TYPE_CHECKING:
     from ruamel.yaml import YAML, nodes
@@ -74,13 +75,16 @@ def read_text(path: Path, name: str, limit: int = MAX_FILE_BYTES) -> str:
 def parse(text: str, file: str, first_line: int = 1, problems: list[Problem] | None = None) -> Node:
     """Mistakes that leave the rest readable are added to `problems`, or else raised."""
     from ruamel.yaml import YAML
+    from ruamel.yaml.composer import MaxDepthExceededError
     from ruamel.yaml.error import YAMLError
 
     yaml = YAML(typ="safe", pure=True)
-    yaml.composer.warn_double_anchors = False
+    yaml.max_depth, yaml.composer.warn_double_anchors = MAX_DEPTH + 1, False
     walk = _Walk(yaml, file, first_line, problems)
     try:
         return walk.node(root, 0) if (root := yaml.compose(text)) else Node(None, file, first_line)
+    except MaxDepthExceededError as error:
+        problem = Problem(file, error.problem_mark.line + first_line, "too-deep", _TOO_DEEP, "flatten it")
     except (YAMLError, ValueError, AssertionError) as error:  # ruamel raises all three
         mark = getattr(error, "problem_mark", None)
         line = mark.line if mark else text.count("\n", 0, getattr(error, "position", 0))
@@ -90,14 +94,12 @@ def parse(text: str, file: str, first_line: int = 1, problems: list[Problem] | N
         if (opened := getattr(error, "context_mark", None)) and opened.line < line:
             cause += f", in what starts on line {opened.line + first_line}"
         problem = Problem(file, line + first_line, "yaml", cause, _syntax_fix(text, line, first_line))
-    except RecursionError:
-        problem = Problem(file, first_line, "too-deep", _TOO_DEEP, "flatten it")
     raise DefinitionError([problem])
 
 
 _TOO_DEEP = f"values are nested more than {MAX_DEPTH} deep"
 _CORE_TAG = "tag:yaml.org,2002:"
-_HALF_CHARACTER = re.compile("[\ud800-\udfff]")
+_HALF_CHARACTER = regex("[\ud800-\udfff]")
 
 
 def punctuation_fix(text: str) -> str | None:
