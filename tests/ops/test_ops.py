@@ -118,8 +118,11 @@ def test_anything_but_a_yes_on_a_real_clause_goes_to_a_person(ops, answer):
 
 
 def test_the_clauses_are_those_of_the_users_policy(ops):
-    ops.write("policy.md", "## OPS-4.2 Restarts\nSee P1 of the old policy.\n\n第三条 可以重启。")
-    for clause in ("OPS-4.2", "第三条"):
+    ops.write(
+        "policy.md",
+        "## OPS-4.2 Restarts\nSee P1 of the old policy.\n第三条 可以重启。\n\t• `CHG-7-1a` Yes.\n四、可以。",
+    )
+    for clause in ("OPS-4.2", "第三条", "CHG-7-1a", "四"):
         result = ops.run(HANGS, model := agreeing(RESTART, auditor=[YES, YES | {"evidence_id": clause}]))
         assert (result.output["outcome"], model.unused()) == ("succeeded", {})
         assert not any(request.frame.tools for request in model.requests if request.frame.role == "auditor")

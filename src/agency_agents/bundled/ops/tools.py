@@ -351,7 +351,12 @@ async def rollout(change: Change, context: str) -> dict[str, Any]:
 
 # Auditing
 
-CLAUSE = re.compile(r"^[ >#*\[|-]*(§?[A-Za-z-]{0,20}\d+(?:\.\d+)*|第[^条\s]{1,6}条)", re.MULTILINE)
+CLAUSE = re.compile(
+    r"^[^\w\n§]*("  # any marks of a list or a heading, and then the id
+    r"(?:§ ?|Rule |Clause |[A-Za-z-]{0,20})\d+(?:[.-]\d+)*[a-z]?"
+    r"|第 ?[^条\s]{1,6} ?条|[一二三四五六七八九十]{1,3}(?=[、）]))",
+    re.MULTILINE,
+)
 
 
 def cites_the_policy(decision: dict[str, Any], seen: dict[str, Any]) -> str | None:
