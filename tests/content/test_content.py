@@ -112,6 +112,14 @@ def test_a_faulty_section_is_corrected_alone(faulty):
     assert [section["text"][:4] for section in sections] == ["This", "Mone", "This", "This"]
 
 
+def test_the_operator_gets_real_html_with_none_of_the_texts_own():
+    call = Call("convert", {"text": "# Plan\n\n- **wire** first <script>", "to": "html"})
+    run(model := script(operator=[call, plan()]))
+
+    converted = model.requests[-1].messages[-1].text
+    assert "<h1>Plan</h1>" in converted and "<li><strong>wire</strong> first &lt;script&gt;</li>" in converted
+
+
 def test_a_brief_on_another_subject_goes_back_to_the_strategist():
     result = run(model := script(strategist=[BRIEF | {"theme": "Graphene"}, BRIEF]))
 

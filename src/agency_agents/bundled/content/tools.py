@@ -1,8 +1,9 @@
 """The content agency's house knowledge and format converters. Replace the lists with your own."""
 
-import html
 import re
 from typing import Any, Literal
+
+from markdown_it import MarkdownIt
 
 from agency_agents import tool
 
@@ -46,10 +47,9 @@ def glossary(term: str) -> str:
 @helper
 def convert(text: str, to: Literal["html", "plain"]) -> str:
     """Convert Markdown for a channel."""
-    plain = re.sub(r"^#+ +|\*\*|`", "", text, flags=re.MULTILINE)
-    if to == "plain":
-        return plain
-    return "\n".join(f"<p>{html.escape(part.strip())}</p>" for part in plain.split("\n\n"))
+    if to == "html":
+        return str(MarkdownIt("js-default").render(text))  # this preset escapes any HTML in the text
+    return re.sub(r"^#+ +|\*\*|`", "", text, flags=re.MULTILINE)
 
 
 @helper
