@@ -1,5 +1,6 @@
 import os
 import signal
+import time
 
 import pytest
 from support import Team
@@ -16,6 +17,17 @@ def isolated(tmp_path, monkeypatch):
     for name in list(os.environ):
         if name.endswith(("_API_KEY", "_BASE_URL")) or name.startswith(("AGENCY_TEMPORAL", "TEMPORAL_", "OTEL_")):
             monkeypatch.delenv(name)
+
+
+@pytest.fixture
+def later(monkeypatch):
+    """`later(seconds)` moves this process's wall clock on, so that no test races a real one."""
+
+    def move(seconds):
+        now = time.time
+        monkeypatch.setattr(time, "time", lambda: now() + seconds)
+
+    return move
 
 
 @pytest.fixture

@@ -1,4 +1,3 @@
-import time
 from pathlib import Path
 
 import pytest
@@ -29,34 +28,34 @@ def big() -> str:
 """
 BUYING = """
 flow:
-  quote: {tool: price, ttl: 0.5s}
+  quote: {tool: price, ttl: 1h}
   order: {tool: buy, with: {at: "{{ quote }}"}}
 """
 
 
-def waited(agency, price):
+def waited(agency, price, later):
     Path("price").write_text("10")
     result = agency.run()
     Path("price").write_text(str(price))
-    time.sleep(0.55)
+    later(3601)
     return result
 
 
-def test_an_expired_artifact_is_made_again_before_it_is_read(team):
-    flow = "flow:\n  quote: {tool: price, ttl: 0.5s}\n  go: {ask: Now}\n  seen: {value: '{{ quote }}', after: [go]}"
+def test_an_expired_artifact_is_made_again_before_it_is_read(team, later):
+    flow = "flow:\n  quote: {tool: price, ttl: 1h}\n  go: {ask: Now}\n  seen: {value: '{{ quote }}', after: [go]}"
     agency = team(flow, tools=TOOLS)
-    assert agency.answer(waited(agency, 12), "answer", "yes").output == 12
+    assert agency.answer(waited(agency, 12, later), "answer", "yes").output == 12
 
 
-def test_an_approval_does_not_carry_over_to_data_that_has_changed(team):
+def test_an_approval_does_not_carry_over_to_data_that_has_changed(team, later):
     agency = team(BUYING, tools=TOOLS)
-    result = agency.answer(waited(agency, 12), "approve")
+    result = agency.answer(waited(agency, 12, later), "approve")
     assert not result.effects and [question.proposal for question in result.questions] == [{"at": 12}]
 
 
-def test_an_approval_stands_when_the_fresh_data_is_the_same(team):
+def test_an_approval_stands_when_the_fresh_data_is_the_same(team, later):
     agency = team(BUYING, tools=TOOLS)
-    result = agency.answer(waited(agency, 10), "approve")
+    result = agency.answer(waited(agency, 10, later), "approve")
     assert (result.output, result.usage.tool_calls) == (10, 3)
 
 
@@ -84,20 +83,20 @@ def test_a_large_hand_over_comes_by_reference(team):
     assert max(map(len, model.prompts("reader"))) < 4000
 
 
-def test_a_reader_within_an_agency_waits_while_a_person_makes_its_data_again(team):
+def test_a_reader_within_an_agency_waits_while_a_person_makes_its_data_again(team, later):
     agency = team("budget: {time: 20s}\nflow:\n  all: {agency: inner}")
-    agency.write("inner/agency.yaml", "flow:\n  quote: {ask: Price, ttl: 1s}\n  go: {ask: Buy, reads: [quote]}")
+    agency.write("inner/agency.yaml", "flow:\n  quote: {ask: Price, ttl: 1h}\n  go: {ask: Buy, reads: [quote]}")
     result = agency.answer(agency.run(), "answer", "10")
-    time.sleep(1.05)
+    later(3601)
     result = agency.answer(result, "answer", "yes")
     assert (result.status, [question.text for question in result.questions]) == ("waiting", ["Price"])
 
 
-def test_a_list_is_as_old_as_its_oldest_element(team):
-    flow = "flow:\n  quotes: {ask: Price, each: '[1, 2]', ttl: 0.5s}\n  seen: {value: '{{ quotes }}'}"
+def test_a_list_is_as_old_as_its_oldest_element(team, later):
+    flow = "flow:\n  quotes: {ask: Price, each: '[1, 2]', ttl: 1h}\n  seen: {value: '{{ quotes }}'}"
     agency = team(flow)
     result = agency.answer(agency.run(), "answer", "10")
-    time.sleep(0.55)
+    later(3601)
     assert len(agency.answer(result, "answer", "11").questions) == 2
 
 

@@ -94,13 +94,13 @@ def test_missing_usage_is_charged_at_its_worst_and_an_unknown_price_is_not_zero(
     assert bound(agency, Unpriced())["cost_usd"] is None
 
 
-def test_working_time_runs_out_but_waiting_for_a_person_is_free(team):
-    agency = team("budget: {time: 0.5}\n" + ONE, clerk="Write.")
+def test_working_time_runs_out_but_waiting_for_a_person_is_free(team, later):
+    agency = team("budget: {time: 3}\n" + ONE, clerk="Write.")
     model = Script(clerk=[lambda request: asyncio.sleep(30), "Done."])
     paused = agency.run(model=model, pause_before=["note"])
-    asyncio.run(asyncio.sleep(0.5))
+    later(60)
     stopped = agency.answer(paused, "continue", model=model)
-    assert "time budget of 0.5s is spent" in stopped.reason
+    assert "time budget of 3s is spent" in stopped.reason
     assert agency.resume(stopped, model).usage == stopped.usage
     result = agency.resume(stopped, model, budget={"time": "1m"})
     assert result.status == "succeeded"
@@ -182,8 +182,8 @@ def test_retries_of_a_model_that_hangs_leave_time_for_its_fallback(team):
         return web.json_response({"choices": [{"message": {"content": "Done."}, "finish_reason": "stop"}]})
 
     with serving(serve) as url:
-        chain = ", ".join(f"{{use: 'openai:{name}', base_url: '{url}', timeout: 0.5}}" for name in ("hung", "well"))
-        result = team(f"models: {{default: [{chain}]}}\n{ONE}", clerk="Write.").run(budget={"time": 3})
+        chain = ", ".join(f"{{use: 'openai:{name}', base_url: '{url}', timeout: 1}}" for name in ("hung", "well"))
+        result = team(f"models: {{default: [{chain}]}}\n{ONE}", clerk="Write.").run(budget={"time": 5.9})
     assert result.output == {"text": "Done."}
 
 

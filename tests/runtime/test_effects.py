@@ -1,7 +1,6 @@
 """Writes: approvals, unknown outcomes, verify and undo, leases, grants, shadow, outside text."""
 
 import asyncio
-import time
 from pathlib import Path
 
 import pytest
@@ -110,10 +109,10 @@ def test_words_that_come_with_an_approval_do_not_become_its_argument(team):
     assert log() == ["refund R1"]
 
 
-def test_a_rejected_write_is_skipped_and_a_deadline_never_approves(team):
-    agency = team("flow: {paid: {tool: pay, with: {to: ann}, deadline: 0.01}}", tools=TOOLS)
+def test_a_rejected_write_is_skipped_and_a_deadline_never_approves(team, later):
+    agency = team("flow: {paid: {tool: pay, with: {to: ann}, deadline: 1h}}", tools=TOOLS)
     waiting = agency.run()
-    time.sleep(0.02)
+    later(3600)
     assert "the deadline rejected the call to 'pay'" in agency.resume(waiting).reason
     assert not log()
 
@@ -268,7 +267,7 @@ def test_a_lease_outlives_a_timeout_and_waiting_too_long_for_it_asks(team):
         """
         tools: {restart: {use: restart, timeout: 0.05, lease: {resource: db, wait: 0.2}}}
         flow:
-          slow: {tool: restart, with: {host: db, seconds: 3}}
+          slow: {tool: restart, with: {host: db, seconds: 3600}}
           next: {tool: restart, with: {host: db}}
         """,
         tools=TOOLS,
@@ -300,11 +299,11 @@ def test_a_tool_that_may_be_requested_is_held_only_once_granted(team):
     assert (agency.answer(waiting, "approve", model=model).status, log()) == ("succeeded", ["pay ann 1"])
 
 
-def test_a_grant_lapses_across_a_restart(team):
-    agency = granting(team, "{tool: pay, by: boss, time: 0.5}", "{role: clerk, review: person}")
+def test_a_grant_lapses_across_a_restart(team, later):
+    agency = granting(team, "{tool: pay, by: boss, time: 10m}", "{role: clerk, review: person}")
     model = Script(clerk=[REQUEST, Call("pay", {"to": "ann"}), "Too late."], boss=[APPROVED])
     waiting = agency.run(model=model)
-    time.sleep(0.5)
+    later(600)
     result = agency.answer(agency.answer(waiting, "approve", model=model), "accept", model=model)
     assert "your grant for 'pay' has lapsed" in model.prompts("clerk")[2]
     assert (result.status, result.usage.model_calls, log()) == ("succeeded", 4, [])

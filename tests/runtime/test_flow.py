@@ -121,15 +121,15 @@ def test_a_persons_answer_is_held_to_the_steps_checks(team):
 @pytest.mark.parametrize(
     ("deadline", "status", "output"),
     [
-        ("0.01", "succeeded", None),
-        ("{after: 0.01, default: answer, text: blue}", "succeeded", {"text": "blue"}),
-        ("{after: 0.01, default: abort}", "failed", None),
+        ("1h", "succeeded", None),
+        ("{after: 1h, default: answer, text: blue}", "succeeded", {"text": "blue"}),
+        ("{after: 1h, default: abort}", "failed", None),
     ],
 )
-def test_a_deadline_gives_its_default(team, deadline, status, output):
+def test_a_deadline_gives_its_default(team, later, deadline, status, output):
     agency = team(f"flow: {{colour: {{ask: 'Which?', deadline: {deadline}}}}}")
     waiting = agency.run()
-    asyncio.run(asyncio.sleep(0.02))
+    later(3600)
     result = agency.resume(waiting)
     assert (result.status, result.output) == (status, output)
 
@@ -171,7 +171,6 @@ def test_a_note_that_comes_while_a_call_waits_does_not_upset_a_second_pass(team)
             if request.key.startswith("said[0]"):
                 await asyncio.sleep(0)
                 await runner.note(runner.store.runs(1)[0], "said[1]", "Whisper.")
-                await asyncio.sleep(0.3)
             return "word"
 
         model._roles["parrot"], model.slots = noting, 1

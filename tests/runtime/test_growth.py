@@ -1,5 +1,7 @@
 """Work that once grew with the square of the job. Each is held to a size or a count, and not to a time."""
 
+import threading
+
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from support import cli, stored_bytes
@@ -50,4 +52,22 @@ def test_a_fork_makes_an_item_again_if_it_used_the_rest_of_the_list(team):
 
 
 def test_a_list_or_a_mapping_in_an_expression_prints_as_its_contents():
-    assert evaluate("a ~ '' ~ b", {"a": [{"k": 1}], "b": {"k": [2]}}) == "[{'k': 1}]{'k': [2]}"
+    assert evaluate("a ~ '' ~ b", {"a": [{"k": 1}], "b": {"k": [2]}}) == '[{"k":1}]{"k":[2]}'
+
+
+def test_tools_that_take_their_options_from_the_input_do_not_pile_up(team, tmp_path):
+    agency = team("""
+    input: {docs: folder}
+    tools: {library: {use: knowledge.search, path: "{{ input.docs }}"}}
+    flow: {hits: {tool: library, with: {query: lamp}}}
+    """)
+
+    async def main(runner):
+        loaded, before = await runner.load(agency.folder), threading.active_count()
+        for n in range(100):
+            (folder := tmp_path / f"docs-{n}").mkdir()
+            (folder / "note.md").write_text(f"Lamp {n} is dim.")
+            assert f"Lamp {n} " in (await runner.run(loaded, {"docs": str(folder)})).output[0]["text"]
+        return threading.active_count() - before
+
+    assert agency.using(main) < 60

@@ -71,7 +71,7 @@ def _fits_period(run: Run, wanted: Usage) -> bool:
     try:
         return run.allowance is None or run.allowance.take(wanted)
     except Spent as spent:
-        raise run.halt("stopped", "budget", f"{spent}: agency resume {run.state.id}") from None
+        raise run.halt("stopped", "budget", f"{spent}: {run.way_on()}") from None
 
 
 def model_call(run: Run, input_tokens: int, output_cap: int, price: Price | None) -> Usage:
@@ -86,8 +86,7 @@ def model_call(run: Run, input_tokens: int, output_cap: int, price: Price | None
 
 def out_of_budget(run: Run, name: str, cause: str, needed: float) -> Halted:
     more = f"{2 * needed:.0f}" if needed >= 1 else f"{max(2 * needed, 0.01):.2f}"
-    way_on = f"agency resume {run.state.id} --budget {name}={more}"
-    return run.halt("stopped", "budget", f"the {cause}. Continue: {way_on}")
+    return run.halt("stopped", "budget", f"the {cause}. Continue: {run.way_on(name, more)}")
 
 
 def tokens_left(job: Job, about_to_use: int = 0) -> int | None:

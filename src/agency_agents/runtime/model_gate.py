@@ -81,8 +81,8 @@ def _outcome(job: Job, reply: Reply, reserved: Usage, cap: int) -> gate.Outcome:
     used = charge(reply.usage, job.attempt.model.price) if reply.usage else reserved
     if reply.cut_short and reserved.output_tokens < cap:  # not the model's fault
         return ev.Fault("budget", "the budget cut its reply short", True), used
-    reply, world = msgspec.structs.replace(reply, usage=None), job.run.world
-    return world.redact(reply) if world.leaks(reply) else reply, used
+    reply, secrets = msgspec.structs.replace(reply, usage=None), job.run.world.secrets
+    return secrets.redact(reply) if secrets.found_in(reply) else reply, used
 
 
 def _output_cap(job: Job, frame: Frame, messages: tuple[Message, ...]) -> int:

@@ -116,6 +116,10 @@ class Owner:
 
     async def _begin(self, agency: Agency, input: Input, options: Options) -> Driver:
         budget, start = options.get("budget"), first_event(agency, input, options)
+        if not start.outside:
+            self.world.secrets.refuse(start.input.value, "the input")
+        elif self.world.secrets.found_in(start.input.value):  # nobody is there to take it out
+            start.input.value = self.world.redact(start.input.value)
         state = RunState("r-" + secrets.token_hex(6), start)
         run = self._open(state, Tail(state.id, name=options.get("name"), events=[start]), options.get("pool"))
         changed = budget and ledger.changed_budget(agency, state.budget, budget)
@@ -213,6 +217,7 @@ class Owner:
         finally:
             del self._active[state.id]
             self._pace_gc()
+            self.world.kinds.release(state.id)
             if pool:
                 pool.leave(state)
             driver.run.journal.on_error = None  # no cycle, so its memory is freed at once

@@ -45,10 +45,9 @@ class Rounds:
         ids = {index: kept.get(index) or name + ("" if index is None else f"[{index}]") for index in indexes}
         add(ev.StepStarted(step.name, tuple(ids.values()), read, indexes != [None], flow.id))
         new = {index: id for index, id in ids.items() if id not in tasks}
+        goal = step.goal or step.ask or ""
         for index, id in new.items():
-            add(
-                ev.TaskCreated(id, step.name, step.by, "", step.goal or step.ask or "", step.acceptance, index, flow.id)
-            )
+            add(ev.TaskCreated(id, step.name, step.by, "", goal, step.acceptance, index, flow.id))
         return [tasks[id] for id in new.values()]
 
     def is_valid(self, task: Task, read: dict[str, int]) -> bool:

@@ -125,8 +125,14 @@ class Run:
 
     def interrupt(self, code: str, reason: str) -> None:
         """Stop now, without waiting for the calls under way."""
-        self.halt("stopped", code, f"{reason}. Continue: agency resume {self.state.id}")
+        self.halt("stopped", code, f"{reason}. Continue: {self.way_on()}")
         self.cancel()
+
+    def way_on(self, limit: str = "", amount: str = "") -> str:
+        """What its user types to resume it, perhaps with more budget."""
+        if self.state.agency.script:
+            return f'agency.resume("{self.state.id}"' + (f', budget={{"{limit}": {amount}}})' if limit else ")")
+        return f"agency resume {self.state.id}" + (f" --budget {limit}={amount}" if limit else "")
 
     def cancel(self) -> None:
         for scheduler in self.schedulers:
@@ -153,7 +159,7 @@ class Run:
         for agency in (agency for agency in self.state.agency.tree() if agency.code):
             file = agency.script or Path(agency.folder, code.FILE)
             if agency.script and given is None:
-                way_on = f'Continue there: agency.resume("{self.state.id}")'
+                way_on = f"Continue there: {self.way_on()}"
                 self.halt("stopped", "needs-code", f"its functions are in the program {file}. {way_on}")
             now = given.digest if agency.script and given else code.code_digest(Path(agency.folder))
             if now == agency.code or self.halted:

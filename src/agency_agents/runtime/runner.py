@@ -102,7 +102,9 @@ class Runner(Owner):
         if asked.deadline and asked.deadline <= time.time():
             fix = f"`agency resume {asked.run}` applies its default"
             raise UsageError("too-late", f"the deadline of question {question} has passed", fix)
-        self.store.send(asked.run, read_answer(asked, choice, value, by or user()))
+        answer = read_answer(asked, choice, value, by or user())
+        self.world.secrets.refuse(value, "the answer")
+        self.store.send(asked.run, answer)
         return asked.run
 
     async def stop(self, run: str, *, by: str = "") -> Result:
@@ -117,6 +119,7 @@ class Runner(Owner):
         if task not in (open_tasks := self.store.state(run).open_to_notes()):
             fix = suggest(task, open_tasks, "unfinished tasks")
             raise UsageError("unknown-task", f"run {run} has no role's task '{task}' still to finish", fix)
+        self.world.secrets.refuse(text, "the note")
         self.store.send(run, ev.NoteAdded(task, text, by or user()))
         await self._heard(run)
 

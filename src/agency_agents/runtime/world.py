@@ -1,15 +1,10 @@
 """The models and tools that a process has open, shared by its runs."""
 
 import asyncio
-import os
-import re
-from collections.abc import Callable, Coroutine, Iterable, Mapping
+from collections.abc import Callable, Coroutine, Mapping
 from contextlib import AbstractAsyncContextManager, nullcontext
 from pathlib import Path
 from typing import Any, TypeVar
-from urllib.parse import quote
-
-import msgspec
 
 from agency_agents.definition import code
 from agency_agents.definition.agency import Agency, ModelSpec, Tool
@@ -20,17 +15,14 @@ from agency_agents.definition.yaml_tree import Node
 from agency_agents.errors import DefinitionError, Problem, SetupError, UsageError, suggest
 from agency_agents.models import open_model
 from agency_agents.models.base import Model
-from agency_agents.patterns import regex
+from agency_agents.runtime.kinds import OpenKinds
 from agency_agents.runtime.limiter import Limiters
+from agency_agents.runtime.secrets import Secrets
 from agency_agents.tools import KINDS, kind_of
 from agency_agents.tools.base import Kind, Setting
-from agency_agents.values import digest, dumps, plain
+from agency_agents.values import digest, dumps
 
 T = TypeVar("T")
-_SHORTEST_SECRET = 6
-"""Hiding anything shorter would garble ordinary text."""
-_SURELY_A_KEY = 12
-_SECRET_NAME = regex(r"(?:^|_)(?:(?:API)?KEY|TOKEN|SECRET|PASSWORD)$", re.IGNORECASE)
 
 
 class World:
@@ -41,12 +33,9 @@ class World:
         self._models: dict[Any, Model] = {}
         self._prepared: dict[Model, asyncio.Future[None]] = {}
         self._slots: dict[Model, asyncio.Semaphore] = {}
-        self._kinds: dict[str, Kind[Any]] = {}
-        self._secrets: list[str] = []
-        """As JSON writes them, the longest first."""
-        # Python tools read their keys from the environment without telling us.
-        self._hide(v for k, v in os.environ.items() if _SECRET_NAME.search(k) and len(v) >= _SURELY_A_KEY)
-        self._hide(url for url in [os.environ.get("AGENCY_STORE", "")] if "://" in url)  # it may hold a password
+        self.kinds = OpenKinds()
+        self.secrets = Secrets()
+        self.redact = self.secrets.redact
         self._calls: set[asyncio.Task[Any]] = set()
         self.limiters = Limiters()
 
@@ -56,7 +45,7 @@ class World:
         key = (spec.use, spec.base_url, spec.api_key_env, spec.window, dumps(spec.profile))
         if key not in self._models:
             self._models[key] = open_model(spec)
-            self._hide(self._models[key].secrets())
+            self.secrets.add(self._models[key].secrets())
         return self._models[key]
 
     async def ready(self, model: Model) -> None:
@@ -75,27 +64,29 @@ class World:
     def slot(self, model: Model) -> AbstractAsyncContextManager[None]:
         if model.slots is None:
             return nullcontext()
-        return self._slots.setdefault(model, asyncio.Semaphore(model.slots))
+        if model not in self._slots:
+            self._slots[model] = asyncio.Semaphore(model.slots)
+        return self._slots[model]
 
     def kind(self, agency: Agency, tool: Tool, scope: Mapping[str, Any] | None = None) -> Kind[Any]:
         """With no scope, the options keep their templates: enough to check and describe it."""
-        cls = kind_of(tool.use)
+        own = kind_of(tool.use).own_templates
         options = {
-            key: value if scope is None or key in cls.own_templates else render(value, scope)
-            for key, value in tool.options.items()
+            key: value if scope is None or key in own else render(value, scope) for key, value in tool.options.items()
         }
         key = digest([agency.folder, agency.code, tool.use, options, tool.auth, tool.allowed_domains])
-        if key not in self._kinds:
-            setting = self._setting(agency, tool)
-            problems: list[Problem] = []
-            nodes = {k: Node.of(v, tool.at.file, tool.at.line(k)) for k, v in options.items()}
-            node = Node(None, tool.at.file, tool.at.line()).with_children(nodes)
-            built = build(cls.options_class, node, problems, also=Tool)
-            if problems:
-                raise DefinitionError(problems)
-            self._kinds[key] = cls(tool, built, setting)
-            self._hide(self._kinds[key].secrets())
-        return self._kinds[key]
+        return self.kinds.get(key, scope["run"]["id"] if scope else "", lambda: self._new_kind(agency, tool, options))
+
+    def _new_kind(self, agency: Agency, tool: Tool, options: dict[str, Any]) -> Kind[Any]:
+        cls, setting, problems = kind_of(tool.use), self._setting(agency, tool), list[Problem]()
+        nodes = {key: Node.of(value, tool.at.file, tool.at.line(key)) for key, value in options.items()}
+        node = Node(None, tool.at.file, tool.at.line()).with_children(nodes)
+        built = build(cls.options_class, node, problems, also=Tool)
+        if problems:
+            raise DefinitionError(problems)
+        kind = cls(tool, built, setting)
+        self.secrets.add(kind.secrets())
+        return kind
 
     def _setting(self, agency: Agency, tool: Tool) -> Setting:
         folder = Path(agency.folder)
@@ -107,28 +98,6 @@ class World:
             cause = f"'{tool.use}' is neither a kind of tool nor a function in tools.py"
             raise UsageError("unknown-tool", cause, suggest(tool.use, [*KINDS, *marked], "kinds and functions"))
         return Setting(folder, self._store, functions)
-
-    def _hide(self, secrets: Iterable[str]) -> None:
-        texts = (secret.encode(errors="replace").decode().strip() for secret in secrets)
-        kept = [text for text in texts if len(text) >= _SHORTEST_SECRET]
-        forms = {dumps(form)[1:-1] for text in kept for form in (text, quote(text, safe=""))}
-        self._secrets = sorted({*self._secrets, *forms}, key=len, reverse=True)
-
-    def leaks(self, value: object) -> bool:
-        """Whether it holds a secret too long to be an ordinary word."""
-        text = dumps(value) if self._secrets else ""
-        return any(secret in text for secret in self._secrets if len(secret) >= _SURELY_A_KEY)
-
-    def redact(self, value: T) -> T:
-        """A plain copy without any secret that a model or tool can have been given."""
-        text = dumps(value)
-        for secret in self._secrets:
-            text = text.replace(secret, "[secret]")
-        try:
-            copy: T = msgspec.json.decode(text)
-        except msgspec.DecodeError:  # the secret was part of a number
-            copy = plain(text)
-        return copy
 
     def spawn(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
         """A task that may outlive its caller, and is ended by `close`."""
@@ -149,5 +118,4 @@ class World:
         await asyncio.gather(*self._calls, return_exceptions=True)
         for model in self._models.values():
             await model.close()
-        for kind in self._kinds.values():
-            await kind.close()
+        await self.kinds.close()

@@ -1,0 +1,33 @@
+"""A secret in what people and other programs hand to a run."""
+
+import pytest
+from support import stored_bytes
+
+from agency_agents import AgencyError, Script
+
+KEY = "sk-live-0123456789abcdef"
+
+
+@pytest.fixture
+def agency(team, monkeypatch):
+    monkeypatch.setenv("SHOP_TOKEN", KEY)
+    flow = "input: {log: string}\nflow: {why: {role: clerk, reads: [input.log], review: person}}"
+    return team(flow, clerk="Explain.")
+
+
+def test_a_person_is_told_to_take_it_out(agency):
+    with pytest.raises(AgencyError, match="the input holds the value of SHOP_TOKEN"):
+        agency.run(f"401 with {KEY}", Script())
+    waiting = agency.run("401", model := Script(clerk=["It has expired."]))
+    with pytest.raises(AgencyError, match="the answer holds"):
+        agency.answer(waiting, "revise", f"Try {KEY}")
+    with pytest.raises(AgencyError, match="the note holds"):
+        agency.using(lambda runner: runner.note(waiting.run, "why", KEY))
+    assert agency.answer(waiting, "accept", model=model).status == "succeeded"
+    assert KEY.encode() not in stored_bytes()
+
+
+def test_it_is_hidden_in_outside_text(agency):
+    agency.run(f"401 with {KEY}", model := Script(clerk=["It has expired."]), outside=True)
+    assert "401 with [secret]" in model.prompts("clerk")[0]
+    assert KEY.encode() not in stored_bytes()
