@@ -11,11 +11,11 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import msgspec
 import pytest
-from pydantic import BaseModel, field_validator
+from pydantic import BaseModel, Field, field_validator
 from support import cli
 
 import agency_agents
@@ -66,7 +66,8 @@ def test_the_public_names_change_only_by_decision():
     )
     assert all(getattr(agency_agents, name) for name in agency_agents.__all__)
     assert " ".join(name for name in vars(Agency) if name[0] != "_") == (
-        "load using check run_async stream_async answer_async resume_async run stream answer resume result inbox"
+        "load using check run_async stream_async answer_async resume_async fork_async run stream answer resume fork "
+        "result inbox"
     )
     assert " ".join(extend.__all__) == (
         "CallError Caller Kind Model Options Price Reply Request SetupError Signature ToolCall Usage"
@@ -127,6 +128,8 @@ def test_what_no_file_could_say_is_refused():
         ({"flow": {"a": Step(WRITER), "b": Step(Role("writer", "Other."))}}, "duplicate-key"),
         ({"flow": {"a": Step(WRITER, role="writer")}}, "duplicate-key"),
         ({"flow": {"a": Step(value=object())}}, "wrong-type"),
+        ({"flow": {"a": Step(value=1, when=lambda: True)}}, "wrong-type"),
+        ({"flow": {"a": Step(value=1)}, "budget": {"cost_usd": float("inf")}}, "wrong-type"),
         ({"flow": {"a": Step(value=ring)}}, "too-deep"),
         ({"flow": {"a": Step(WRITER)}, "model": "gpt"}, "unknown-provider"),
         ({"flow": [Step(WRITER)]}, "wrong-type"),
@@ -179,6 +182,56 @@ def test_returns_and_input_take_the_users_types():
         agency.run([1])
     with pytest.raises(AgencyError, match=r"succeeded, but its output is not of the type"):
         blog(returns=Order).run("x")
+
+
+class Cat(BaseModel):
+    kind: Literal["cat"]
+
+
+class Dog(BaseModel):
+    kind: Literal["dog"]
+
+
+class Note(BaseModel):
+    text: Any
+    pet: Cat | Dog = Field(discriminator="kind")
+
+
+@pytest.mark.parametrize(
+    ("output", "right", "wrong"),
+    [
+        ({"value": int}, {"value": 1}, {"value": "one"}),
+        ({"note": Note}, {"note": {"text": 1, "pet": {"kind": "cat"}}}, {"note": {"text": 1, "pet": {"kind": "ant"}}}),
+        (list[int], [1], ["one"]),
+        (int, 1, [1]),
+        (Cat | Dog, {"kind": "dog"}, {"kind": "ant"}),
+    ],
+)
+def test_any_type_can_be_a_roles_output(output, right, wrong):
+    model = Script(clerk=[wrong, right])
+    assert Agency({"a": Step(Role("clerk", "Go.", output=output))}, model=model).run().output == right
+
+
+def test_a_roles_plain_text_is_returned_as_a_str():
+    assert Agency({"a": Step(Role("clerk", "Go."))}, returns=str, model=Script(clerk=["Hi"])).run().output == "Hi"
+
+
+def test_steps_that_are_dicts_keep_their_own_agencies():
+    flow = {name: {"agency": Agency({"a": Step(value=name)})} for name in ("x", "value")}
+    assert Agency(flow, output={"x": "x", "y": "value"}).run().output == {"x": "x", "y": "value"}
+
+
+def test_a_fork_reuses_what_is_unchanged_and_takes_an_edit():
+    def desk(words, model):
+        flow = {"post": Step(WRITER, reads=["input"]), "line": Step(value=words + " {{ post.title }}")}
+        return Agency(flow, name="desk", input={"topic": str}, model=model)
+
+    first, edited = desk("Old", Script(writer=[POST])).run("x"), desk("New", Script())
+
+    assert edited.fork(first).output == "New Launch"
+    assert edited.fork(first.run, edits={"post": Post(title="Delay", day=LAUNCH.day)}).output == "New Delay"
+    with pytest.raises(AgencyError, match="belongs to another agency"):
+        blog().fork(first)
 
 
 def test_a_field_that_may_be_none_may_be_left_out():

@@ -48,6 +48,8 @@ else:
 
 _LOG = logging.getLogger("agency_agents")
 OnEvent = Callable[[Event], object] | None
+Run = Result | str
+"""A run, by its result or its id."""
 
 
 class AgencyKeys(TypedDict, total=False):
@@ -77,12 +79,25 @@ class RunOptions(TypedDict, total=False):
     by: str
 
 
+class ForkOptions(TypedDict, total=False):
+    from_step: str
+    edits: Keys
+    """Outputs to put in place of the run's own, by step."""
+    input: Keys
+    """The fields that change."""
+    by: str
+
+
 @dataclass
 class _Open:
     runner: Runner
     users: int = 0
     loading: asyncio.Lock = field(default_factory=asyncio.Lock)
     checked: tuple[defined.Agency, list[Problem]] | None = None
+
+
+def _id(run: Run) -> str:
+    return run if isinstance(run, str) else run.run
 
 
 def _has_memory(agency: defined.Agency) -> bool:
@@ -174,12 +189,26 @@ class Agency(Generic[T]):
 
         return await self._follow(work, on_event)
 
-    async def resume_async(self, run: str, *, budget: Keys | None = None, on_event: OnEvent = None) -> ResultOf[T]:
+    async def resume_async(self, run: Run, *, budget: Keys | None = None, on_event: OnEvent = None) -> ResultOf[T]:
         """Continue a run that this or another process began."""
 
         async def work(here: _Open) -> ResultOf[T]:
-            agency = self._own(here.runner.store, run)
-            return self._typed(await here.runner.resume(run, budget=budget), agency)
+            agency = self._own(here.runner.store, _id(run))
+            return self._typed(await here.runner.resume(_id(run), budget=budget), agency)
+
+        return await self._follow(work, on_event)
+
+    async def fork_async(self, run: Run, *, on_event: OnEvent = None, **changes: Unpack[ForkOptions]) -> ResultOf[T]:
+        """Start a new run on the agency as it is now, reusing what still holds of an earlier one."""
+        from agency_agents.services import forking
+
+        async def work(here: _Open) -> ResultOf[T]:
+            self._own(here.runner.store, _id(run))
+            await self._checked(here)
+            built = None if isinstance(self._definition, Path) else self._definition
+            given = as_input(changes) | {"model": None if isinstance(self._model, Model) else self._model}
+            agency, input, options = await forking.prepare(here.runner, _id(run), blueprint=built, **given)
+            return self._typed(await here.runner.run(agency, input, **options), agency)
 
         return await self._follow(work, on_event)
 
@@ -202,15 +231,19 @@ class Agency(Generic[T]):
         """Answer a question, and continue its run."""
         return wait(lambda: self.answer_async(question, choice, value, by=by, on_event=on_event))
 
-    def resume(self, run: str, *, budget: Keys | None = None, on_event: OnEvent = None) -> ResultOf[T]:
+    def resume(self, run: Run, *, budget: Keys | None = None, on_event: OnEvent = None) -> ResultOf[T]:
         """Continue a run that this or another process began."""
         return wait(lambda: self.resume_async(run, budget=budget, on_event=on_event))
 
-    def result(self, run: str) -> ResultOf[T]:
+    def fork(self, run: Run, *, on_event: OnEvent = None, **changes: Unpack[ForkOptions]) -> ResultOf[T]:
+        """Start a new run on the agency as it is now, reusing what still holds of an earlier one."""
+        return wait(lambda: self.fork_async(run, on_event=on_event, **changes))
+
+    def result(self, run: Run) -> ResultOf[T]:
         """How a run stands."""
         with closing(Store(self._store)) as store:
-            owned, state = store.is_owned(run), store.state(run)
-        return self._typed(result_of(state, owned), self._if_own(run, state.agency))
+            owned, state = store.is_owned(_id(run)), store.state(_id(run))
+        return self._typed(result_of(state, owned), self._if_own(state.id, state.agency))
 
     def inbox(self) -> list[Question]:
         """The open questions of this agency's runs."""
@@ -239,7 +272,9 @@ class Agency(Generic[T]):
     def _hold(self) -> _Open:
         if (loop := asyncio.get_running_loop()) not in self._open:
             code, runner = self._code, Runner(self._store, model=self._model, say=_LOG.warning)
-            if code:  # no worker has these functions
+            if code:
+                if runner.workers:
+                    _LOG.warning("no worker has an agency that is built in Python, so this process runs it")
                 runner.world.code, runner.workers = code, None
             self._open[loop] = _Open(runner)
         self._open[loop].users += 1
@@ -287,6 +322,8 @@ class Agency(Generic[T]):
             raise DefinitionError(lacking)
         if (name := options.get("name")) and (earlier := here.runner.store.run_named(name)):
             agency = self._own(here.runner.store, earlier)
+        if isinstance(step := options.get("pause_before"), str):
+            options["pause_before"] = [step]
         if not isinstance(given := as_input(input), str | dict | None):
             cause = f"the input cannot be a {type(input).__name__}"
             raise UsageError("bad-input", cause, "give text, a dict of fields, a pydantic model or a dataclass")

@@ -44,12 +44,18 @@ def wait(work: Callable[[], Awaitable[T]]) -> T:
         started.set_result(task := loop.create_task(main()))
         task.add_done_callback(lambda _: ended.set())
 
-    loop.call_soon_threadsafe(start)
+    def cancel() -> None:
+        if started.done():
+            started.result().cancel()
+        else:  # Ctrl-C came before the work was handed over
+            ended.set()
+
     try:
+        loop.call_soon_threadsafe(start)
         while not ended.wait(0.2):  # on Windows, a wait with no timeout ignores Ctrl-C
             pass
     except BaseException:
-        loop.call_soon_threadsafe(started.result().cancel)
+        loop.call_soon_threadsafe(cancel)
         ended.wait()
         raise
     return started.result().result()

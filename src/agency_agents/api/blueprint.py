@@ -5,6 +5,7 @@ The loader and the checker do the rest, so every rule for files holds here too.
 """
 
 import datetime
+import math
 import os
 import re
 from collections.abc import Mapping
@@ -17,13 +18,16 @@ from agency_agents.api.parts import Line, Role, Step
 from agency_agents.definition import schemas
 from agency_agents.definition.code import Blueprint, Code
 from agency_agents.definition.fingerprint import fingerprint
+from agency_agents.definition.shorthand import Whole
 from agency_agents.definition.yaml_tree import MAX_DEPTH, Node
 from agency_agents.errors import DefinitionError, Problem
 from agency_agents.tools import KINDS
 
 _TYPE_NAMES = {str: "string", int: "integer", float: "number", bool: "boolean", list: "array", dict: "object"}
-_TEXT_KEYS = ("with", "value", "pinned")
-"""Below these, keys are the user's own data."""
+_DATA_KEYS = ("with", "value", "pinned")
+_SCHEMA_KEYS = ("input", "output", "input_schema", "output_schema")
+"""Below either kind, the keys are the user's own names."""
+_EXPRESSION_KEYS = ("when", "each", "until", "assert")
 
 
 @dataclass(eq=False)
@@ -39,10 +43,11 @@ def blueprint(written: Written) -> Blueprint:
     """Raises DefinitionError for what has no counterpart in a file."""
     names: dict[str, Any] = {}
     problems: list[Problem] = []
-    drafter = _Drafter(written, names, problems, Path(written.line.file).stem if _is_saved(written.line) else "agency")
+    name = Path(written.line.file).stem if _is_saved(written.line) else "agency"
+    translator = _Translator(written, names, problems, name)
     if problems:
         raise DefinitionError(problems)
-    return drafter.finished(Code(names, fingerprint(names)))
+    return translator.finished(Code(names, fingerprint(names)))
 
 
 def _is_saved(line: Line) -> bool:
@@ -55,26 +60,28 @@ def home(line: Line) -> Path:
     return Path(line.file).resolve().parent if _is_saved(line) else Path.cwd()
 
 
-class _Drafter:
+def _is_type(value: Any) -> bool:
+    return isinstance(value, type) or get_origin(value) is not None or value is Any
+
+
+class _Translator:
     """`names` and `problems` are shared with the agencies within this one."""
 
     def __init__(self, written: Written, names: dict[str, Any], problems: list[Problem], name: str) -> None:
         self._written, self._names, self._problems = written, names, problems
         self._roles: dict[str, Any] = {}
         self._role_objects: dict[str, Role] = {}
-        self._agencies: dict[str, _Drafter] = {}
+        self._agencies: dict[str, _Translator] = {}
         self._tools: dict[str, Node] = {}
         self._tool_names: dict[Any, str] = {}
-        self._step = ""
         keys, line = {"name": name} | written.keys, written.line
         self._add_tools(keys.pop("tools", None) or (), line)
-        for role in keys.pop("roles", None) or ():
-            self._node(role, line, "roles")
+        self._node(keys.pop("roles", None), line, "roles")
         root = self._mapping(keys, line, 0)
         self._root = root.with_children(root.children | {"tools": root.with_children(self._tools)})
 
     def finished(self, code: Code) -> Blueprint:
-        inner = {name: drafter.finished(code) for name, drafter in self._agencies.items()}
+        inner = {name: translator.finished(code) for name, translator in self._agencies.items()}
         return Blueprint(self._written.folder, self._root, self._roles, code, inner)
 
     def _report(self, line: Line, code: str, cause: str, fix: str) -> None:
@@ -85,8 +92,6 @@ class _Drafter:
             raise DefinitionError(
                 [Problem(*line, "too-deep", f"'{key}' is nested over {MAX_DEPTH} deep", "flatten it")]
             )
-        if isinstance(value, Step):
-            return self._step_node(value, key)
         if isinstance(value, Mapping):
             return self._mapping(value, line, depth, key)
         if isinstance(value, list | tuple):
@@ -95,33 +100,39 @@ class _Drafter:
         return Node.of(self._leaf(value, line, key), *line)
 
     def _mapping(self, keys: Mapping[Any, Any], line: Line, depth: int, under: str = "") -> Node:
-        children = {}
+        children, is_users = {}, under in (*_DATA_KEYS, *_SCHEMA_KEYS)
         for written, value in keys.items():
-            key = written[:-1] if written in ("with_", "assert_") and under not in _TEXT_KEYS else str(written)
-            if type(None) in get_args(value) and not key.endswith("?"):  # `str | None` is `string?`
-                key += "?"
-            children[key] = self._node(value, line, under if under in _TEXT_KEYS else key, depth + 1)
+            key = written[:-1] if written in ("with_", "assert_") and not is_users else str(written)
+            if under in _SCHEMA_KEYS and type(None) in get_args(value) and not key.endswith("?"):
+                key += "?"  # `str | None` is `string?`
+            if under == "flow" and isinstance(value, Step | Mapping):
+                children[key] = self._step(key, value, line)
+            else:
+                children[key] = self._node(value, line, under if is_users else key, depth + 1)
         return Node(None, *line).with_children(children)
 
     def _leaf(self, value: Any, line: Line, key: str) -> Any:
         if isinstance(value, Enum):
             return value.value
-        if value is None or isinstance(value, str | int | float):
+        if value is None or isinstance(value, str | int) or (isinstance(value, float) and math.isfinite(value)):
             return value
         if isinstance(value, os.PathLike | datetime.timedelta):
             return value.total_seconds() if isinstance(value, datetime.timedelta) else os.fspath(value)
-        if key not in _TEXT_KEYS and (named := self._named(value, line, key)):
+        if key in _EXPRESSION_KEYS:
+            fix = """write an expression as text, such as "score > 3"; a function can be a step that it names"""
+        elif key not in _DATA_KEYS and (named := self._named(value, line, key)) is not None:
             return named
-        cause = f"'{key}' cannot hold a {type(value).__name__}"
-        self._report(line, "wrong-type", cause, "give text, a number, a list or a dict")
+        elif isinstance(value, Step):
+            fix = "give the flow as a dict of steps by name, and elsewhere write that name"
+        else:
+            fix = "give text, a finite number, a list or a dict"
+        self._report(line, "wrong-type", f"'{key}' cannot hold this {type(value).__name__}", fix)
         return None
 
     def _named(self, value: Any, line: Line, key: str) -> Any:
         if isinstance(value, Role):
             return self._role(value)
-        if hasattr(value, "source") and hasattr(value, "run_async"):
-            return self._agency(value.source)
-        if isinstance(value, type) or get_origin(value) or value is Any:
+        if _is_type(value):
             return self._type(value, line, key)
         if not callable(value):
             return None
@@ -129,12 +140,18 @@ class _Drafter:
             return {"call": self._function(value)} if key == "checks" else self._function(value)
         return self._function(value) if key == "use" else self._tool(value, line)
 
-    def _step_node(self, step: Step, name: str) -> Node:
-        self._step, by = name, step.by
+    def _step(self, name: str, step: Step | Mapping[str, Any], line: Line) -> Node:
+        by, keys, line = (step.by, dict(step.keys), step.line) if isinstance(step, Step) else (None, dict(step), line)
         key = "role" if isinstance(by, Role | str) else "tool" if callable(by) else "agency"
-        if by is not None and key in step.keys:
-            self._report(step.line, "duplicate-key", f"the step is given '{key}' twice", "keep one")
-        return self._mapping(({} if by is None else {key: by}) | dict(step.keys), step.line, 0)
+        if by is not None and keys.setdefault(key, by) is not by:
+            self._report(line, "duplicate-key", f"the step is given '{key}' twice", "keep one")
+        source = getattr(keys.get("agency"), "source", None)
+        if isinstance(source, Written):
+            self._agencies[name] = _Translator(source, self._names, self._problems, name)
+            keys["agency"] = name
+        elif source:
+            keys["agency"] = source
+        return self._mapping(keys, line, 0)
 
     def _role(self, role: Role) -> str:
         if not (isinstance(role.id, str) and isinstance(role.instructions, str) and re.fullmatch(r"[\w.-]+", role.id)):
@@ -150,29 +167,26 @@ class _Drafter:
 
     def _front_matter(self, role: Role) -> Node:
         keys: dict[str, Any] = dict(role.keys)
-        for key in ("output", "output_schema"):
-            if hasattr(keys.get(key), "model_json_schema") and not (key == "output" and "output_schema" in keys):
-                keys["output_schema"] = self._function(keys.pop(key))  # so that its validators run
         if keys.get("output") is str:
             del keys["output"]
+        if _is_type(keys.get("output")) and "output_schema" not in keys:
+            keys["output_schema"] = keys.pop("output")
+        if hasattr(kind := keys.get("output_schema"), "model_json_schema"):
+            keys["output_schema"] = self._function(kind)  # so that its validators run
+        elif _is_type(kind) and isinstance(named := self._type(kind, role.line, "output"), str):
+            keys["output_schema"] = {"type": named}  # a bare name would be taken for a model's
         return self._mapping(keys, role.line, 0)
-
-    def _agency(self, source: Written | Path) -> str:
-        if isinstance(source, Path):
-            return str(source)
-        self._agencies[self._step] = _Drafter(source, self._names, self._problems, self._step)
-        return self._step
 
     def _type(self, kind: Any, line: Line, key: str) -> Any:
         """The plain ones are named, so that a program without pydantic models need not import pydantic."""
         if kind is Any or (isinstance(kind, type) and kind in _TYPE_NAMES):
             return _TYPE_NAMES.get(kind, "any")
-        if get_origin(kind) is list:
+        if get_origin(kind) is list and get_args(kind):
             return [self._type(get_args(kind)[0], line, key)]
         import pydantic
 
         try:
-            return schemas.inline(pydantic.TypeAdapter(kind).json_schema())
+            return Whole(schemas.inline(pydantic.TypeAdapter(kind).json_schema()))
         except pydantic.PydanticUserError as error:
             cause = f"the type of '{key}' gives no schema: {str(error).splitlines()[0]}"
             self._report(line, "bad-schema", cause, "use JSON types, dataclasses or pydantic models")

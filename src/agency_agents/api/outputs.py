@@ -14,6 +14,8 @@ def typed_output(result: Result, agency: Agency, code: Code | None, returns: Any
     """As `returns`; without it, each step's output as its role's pydantic model, where it has one."""
     if result.output is None:
         return None
+    if returns is str and isinstance(result.output, dict) and result.output.keys() == {"text"}:
+        return result.output["text"]
     try:
         return _as(returns, result.output) if returns else _of_agency(agency, code, result.output)
     except ValueError as error:

@@ -38,9 +38,13 @@ _RESERVED = ("_status", "_note")
 """With these a role gives up or asks."""
 
 
+class Whole(dict[str, Any]):
+    """A JSON Schema that pydantic made. Nothing in it is shorthand."""
+
+
 def fields(node: Node, problems: list[Problem]) -> Schema:
     """An object with exactly these fields. A ? or a default makes one optional."""
-    if not isinstance(node.value, dict):
+    if not isinstance(node.value, dict) or (isinstance(node.value, Whole) and "properties" not in node.value):
         fix = "map each field to its type, as in {title: string, tags: [string]}"
         if isinstance(node.value, str) and node.value[:1].isupper():
             fix += f"; for a role's pydantic model, write `output_schema: {node.value}`"
@@ -81,6 +85,8 @@ def _valid(schema: Schema, node: Node, problems: list[Problem]) -> Schema:
 
 def _expand(node: Node, problems: list[Problem]) -> Schema:
     value = node.value
+    if isinstance(value, Whole):
+        return dict(value)
     if isinstance(value, str):
         return _named(value, node, problems)
     if isinstance(value, list) and len(value) == 1:
