@@ -40,7 +40,16 @@ def reason(result):
     return result.reason
 
 
-def has_ended(pid, seconds=10):
+def timed_out(attempt, got_far_enough):
+    """The result of `attempt(seconds)`. A busy machine may need longer to get to where the call hangs."""
+    for seconds in (0.5, 3, 20):
+        result = attempt(seconds)
+        if got_far_enough():
+            return result
+    raise AssertionError("the call never got there")
+
+
+def has_ended(pid, seconds=60):
     deadline = time.monotonic() + seconds
     while time.monotonic() < deadline:
         try:

@@ -39,7 +39,7 @@ def test_a_cutoff_leaves_out_weak_hits(team):
 
 
 def test_short_chinese_words_are_found(library):
-    assert sources(library, "退款", "风险", "门", "空调") == [["政策/退款.txt"]] * 3 + [[]]
+    assert sources(library, "退款", "风险", "门", "账", "空调") == [["政策/退款.txt"]] * 4 + [[]]
 
 
 def test_a_query_is_only_words(library):

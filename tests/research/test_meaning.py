@@ -1,6 +1,7 @@
 """Search by keywords and by meaning, and how an index is kept."""
 
 import json
+import time
 
 import pytest
 from aiohttp import web
@@ -85,6 +86,17 @@ def test_a_folder_is_walked_once_in_a_run_and_read_once_ever(team, monkeypatch):
     sources(agency, "kitten", "rates", "sofa")
     sources(agency, "kitten", "rates", "sofa")
     assert calls == ["within", "read", "read", "within"]
+
+
+def test_one_unreadable_file_does_not_lose_the_work_on_the_others(team, monkeypatch):
+    calls, real = [], documents.read
+    monkeypatch.setattr("agency_agents.tools.index._SAVE_SECONDS", 0.02)
+    monkeypatch.setattr(documents, "read", lambda path: calls.append(path.name) or time.sleep(0.03) or real(path))
+    (bad := (agency := library(team)).folder / "knowledge/c.md").write_bytes(b"\xff")
+    assert "c.md is not UTF-8" in agency.run({"queries": ["kitten"]}).reason
+    bad.write_text("An otter swims.")
+    assert sources(agency, "kitten", "otter") == [["a.md"], ["c.md"]]
+    assert calls == ["a.md", "b.md", "c.md", "c.md"]
 
 
 def test_a_run_finds_what_it_has_written(team):

@@ -3,7 +3,7 @@ import sys
 
 import pytest
 from support import stored_bytes
-from tools_support import call, has_ended, one_step, output, reason
+from tools_support import call, has_ended, one_step, output, reason, timed_out
 
 
 def python(code, *words, **keys):
@@ -102,8 +102,8 @@ def test_endless_output_is_ended_at_the_cap(tmp_path):
 
 
 def test_a_timeout_kills_the_program_and_its_children(tmp_path):
-    script = "sleep 600 & echo $$ $! > pids; wait"
-    result = call(tmp_path, {"use": "command", "command": ["sh", "-c", script], "timeout": "1s"})
+    tool = {"use": "command", "command": ["sh", "-c", "sleep 600 & echo $$ $! > new; mv new pids; wait"]}
+    result = timed_out(lambda seconds: call(tmp_path, tool | {"timeout": seconds}), (tmp_path / "pids").exists)
     assert [question.kind for question in result.questions] == ["outcome"]
     assert [has_ended(int(pid)) for pid in (tmp_path / "pids").read_text().split()] == [True, True]
 
@@ -136,6 +136,11 @@ def test_check_reports(tmp_path, keys, told, warning):
     (problem,) = one_step(tmp_path, {"use": "command", **keys}).problems()
     assert told in problem.cause, json.dumps(keys)
     assert problem.warning == warning
+
+
+def test_args_take_templates_as_command_does(tmp_path):
+    assert output(call(tmp_path, echo(args=["{{ text }}"]), text="a b")) == ["a b"]
+    assert "read as a flag" in reason(call(tmp_path, echo(args=["{{ text }}"]), text="-r"))
 
 
 def test_a_number_needs_no_input_schema(tmp_path):

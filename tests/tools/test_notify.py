@@ -2,13 +2,13 @@ import base64
 import email.policy
 import hmac
 import json
-import socket
 from types import SimpleNamespace
 
 import pytest
 from aiohttp import web
 from aiosmtpd.controller import Controller
 from apprise.plugins import dingtalk, feishu, slack, wecombot
+from store_servers import free_port
 from support import serving, stored_bytes
 from tools_support import call, one_step, output, reason
 
@@ -61,11 +61,9 @@ def test_an_email_is_plain_text_and_a_title_adds_no_header(tmp_path, monkeypatch
             inbox.append(envelope)
             return "250 OK"
 
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
-    url = f"mailto://127.0.0.1:{port}?from=agency@example.com&to=ops@example.com"
-    monkeypatch.setenv("TEAM_CHAT", url)
-    server = Controller(Handler(), hostname="127.0.0.1", port=port, server_hostname="localhost")
+    port = free_port()
+    monkeypatch.setenv("TEAM_CHAT", f"mailto://127.0.0.1:{port}?from=agency@example.com&to=ops@example.com")
+    server = Controller(Handler(), hostname="127.0.0.1", port=port, server_hostname="localhost", ready_timeout=60)
     server.start()
     try:
         agency = one_step(tmp_path, NOTIFY, ["title", "body"], approval=None)

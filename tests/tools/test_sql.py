@@ -1,68 +1,30 @@
-import os
-import shutil
-import socket
 import sqlite3
-import subprocess
-import tempfile
 from contextlib import closing
-from pathlib import Path
 
 import psycopg
 import pytest
+import store_servers
+from store_servers import IN_URL, PASSWORD
 from support import stored_bytes
 from tools_support import call, one_step, output, reason
 
-PASSWORD = "pass-for-tests"
 TABLE = """
     CREATE TABLE items (id integer PRIMARY KEY, name text, price numeric(8, 2));
     INSERT INTO items VALUES (1, '台灯', 19.5), (2, 'lock 100%', 80), (3, NULL, NULL);
 """
 
 
-def postgres_programs():
-    """The folder of an installed server's programs; failing that, conda-forge's are fetched."""
-    # Not under the home folder: the server runs as another user when the tests run as root.
-    cache = Path(tempfile.gettempdir(), f"agency-agents-postgresql-{os.getuid()}")
-    found = [*Path("/usr/lib/postgresql").glob("*/bin/initdb"), *cache.glob("bin/initdb")]
-    if initdb := shutil.which("initdb") or next(iter(found), None):
-        return Path(initdb).resolve().parent
-    install = ["micromamba", "create", "-qy", "-p", cache, "-c", "conda-forge", "postgresql"]
-    if shutil.which("micromamba") and subprocess.run(install).returncode == 0:
-        return cache / "bin"
-    why = "PostgreSQL's server is not installed, and micromamba could not fetch it"
-    return pytest.fail(why) if os.environ.get("CI") else pytest.skip(why)
-
-
 @pytest.fixture(scope="module")
 def server():
     """A server on loopback, as a function from a user's name to a URL."""
-    programs, user = postgres_programs(), "nobody" if os.geteuid() == 0 else None
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
-    with tempfile.TemporaryDirectory() as folder:
-        if user:
-            shutil.chown(folder, user)
-
-        def run(program, *words):
-            command = [programs / program, "-D", f"{folder}/data", *words]
-            subprocess.run(command, user=user, cwd=folder, check=True, stdout=subprocess.DEVNULL)
-
-        def url(name):
-            return f"postgresql://{name}:{PASSWORD}@127.0.0.1:{port}/postgres"
-
-        run("initdb", "-U", "admin", "-A", "trust", "-E", "UTF8", "--no-locale", "--no-sync")
-        settings = f"-p {port} -h 127.0.0.1 -k {folder} -F"
-        run("pg_ctl", "-w", "-l", f"{folder}/log", "-o", settings, "start")
-        try:
-            with psycopg.connect(url("admin")) as db:
-                db.execute("CREATE ROLE shop LOGIN; GRANT ALL ON SCHEMA public TO shop")
-            with psycopg.connect(url("shop")) as db:  # it owns the table, so it could change it
-                db.execute(TABLE)
-                db.execute("CREATE SEQUENCE ids")
-                db.execute("CREATE FUNCTION wipe() RETURNS void LANGUAGE sql AS 'DELETE FROM items'")
-            yield url
-        finally:
-            run("pg_ctl", "-m", "immediate", "stop")
+    with store_servers.postgres() as running:
+        with psycopg.connect(running.url()) as db:
+            db.execute(f"CREATE ROLE shop LOGIN PASSWORD '{PASSWORD}'; GRANT ALL ON SCHEMA public TO shop")
+        with psycopg.connect(running.url("shop")) as db:  # it owns the table, so it could change it
+            db.execute(TABLE)
+            db.execute("CREATE SEQUENCE ids")
+            db.execute("CREATE FUNCTION wipe() RETURNS void LANGUAGE sql AS 'DELETE FROM items'")
+        yield running.url
 
 
 @pytest.fixture
@@ -97,7 +59,7 @@ def test_rows_come_back_as_json_and_parameters_stay_values(tmp_path, database):
     query = "SELECT id FROM items WHERE id > $2 AND name LIKE '%' || $1 || '%'"
     assert rows(tmp_path, database, query, "灯", 0) == [{"id": 1}]
     assert rows(tmp_path, database, query, "' OR 1=1 --", 0) == []
-    assert PASSWORD.encode() not in stored_bytes()
+    assert not [form for form in (PASSWORD, IN_URL) if form.encode() in stored_bytes()]
 
 
 def test_the_row_cap_says_when_it_cut(tmp_path, database):
@@ -147,7 +109,7 @@ def test_sqlite_refuses_every_change(tmp_path, sqlite):
 
 
 def test_sqlite_takes_its_own_placeholders_too(tmp_path, sqlite):
-    assert rows(tmp_path, sqlite, "SELECT id FROM items WHERE name = ?", "台灯") == [{"id": 1}]
+    assert rows(tmp_path, sqlite, "SELECT id FROM items WHERE name IN (?, '$5')", "台灯") == [{"id": 1}]
 
 
 def test_sqlite_still_describes_and_searches(tmp_path, sqlite):
@@ -198,12 +160,12 @@ def test_a_superuser_is_refused(tmp_path, postgres, server, monkeypatch):
         ({"path": "missing.db"}, "there is no file"),
         ({"url_env": "NOT_SET_ANYWHERE"}, "is not set"),
         ({"url_env": "BROKEN"}, "not a PostgreSQL URL"),
-        ({"url_env": f"postgresql://a:{PASSWORD}@localhost/x"}, "a value stands where"),
+        ({"url_env": f"postgresql://a:{IN_URL}@localhost/x"}, "a value stands where"),
     ],
 )
 def test_check_reports_without_showing_a_password(tmp_path, monkeypatch, keys, told):
-    monkeypatch.setenv("BROKEN", f"mysql://a:{PASSWORD}@localhost/x")
+    monkeypatch.setenv("BROKEN", f"mysql://a:{IN_URL}@localhost/x")
     (problem,) = one_step(tmp_path, {"use": "sql.query", **keys}, ["query"]).problems()
     assert told in problem.cause
-    assert PASSWORD not in str(problem)
+    assert IN_URL not in str(problem)
     assert not (tmp_path / "missing.db").exists()

@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import docx
 import pytest
 from docx.oxml import OxmlElement
-from hypothesis import given, settings
+from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from web_support import agency_with, pdf
 
@@ -82,7 +82,7 @@ def test_a_csv_row_carries_its_column_names(team, text):
 _CELL = st.text('a灯1,;\t|"\n ', min_size=1).filter(str.strip)
 
 
-@settings(derandomize=True, database=None, deadline=None)
+@settings(derandomize=True, database=None, deadline=None, suppress_health_check=[HealthCheck.too_slow])
 @given(st.sampled_from(",;\t"), st.lists(st.tuples(_CELL, _CELL), min_size=1, max_size=6))
 def test_any_csv_keeps_each_value_under_its_name(delimiter, rows):
     csv.writer(file := io.StringIO(), delimiter=delimiter).writerows([("x", "y"), *rows])
@@ -96,6 +96,23 @@ def test_html_after_the_closing_tag_is_kept(team):
 
 def test_front_matter_is_not_searched(team):
     assert found(team, "lamps", {"a.md": "--- \ntag: lamps\n--- \nLamps dim."}) == [("a", "Lamps dim.")]
+
+
+def test_text_between_two_rules_is_no_front_matter(team):
+    assert "Lamps dim." in found(team, "lamps", {"a.md": "---\nLamps dim.\n\n---\nLocks click."})[0][1]
+
+
+@pytest.mark.parametrize(
+    ("query", "hit"), [("pro", ("Pro: $20 a month", "Ten seats.")), ("555", ("a", "Call 555-0100"))]
+)
+def test_a_heading_with_no_text_under_it_is_found(team, query, hit):
+    assert found(team, query, {"a.md": "## Pro\n## $20 a month\nTen seats.\n## Call 555-0100\n"}) == [hit]
+
+
+@pytest.mark.parametrize("words", ["and so on ", "等等"])
+def test_text_that_never_ends_a_sentence_still_gives_short_passages(team, words):
+    ((_, text),) = found(team, "zebra", {"a.txt": f"{words * 3000} zebra {words * 3000}"})
+    assert "zebra" in text and len(text.encode()) <= 2000
 
 
 def test_a_comment_in_a_code_block_is_no_heading(team):

@@ -74,7 +74,7 @@ _TIMES = st.datetimes(datetime(1990, 1, 1), datetime(2090, 1, 1), timezones=_ZON
 
 @settings(
     max_examples=4, derandomize=True, database=None, deadline=None,
-    suppress_health_check=[HealthCheck.function_scoped_fixture],
+    suppress_health_check=[HealthCheck.function_scoped_fixture, HealthCheck.too_slow],
 )  # fmt: skip
 @given(st.lists(_TIMES.map(lambda time: time.replace(microsecond=0)), min_size=20, max_size=20))
 def test_any_standard_time_is_the_same_instant(team, instants):
@@ -85,6 +85,11 @@ def test_any_standard_time_is_the_same_instant(team, instants):
 def test_a_broken_character_does_not_lose_the_feed(team):
     result, _ = read(team, rss("<title>&#28783;&#xD83D;&#xDE00;&#99999999999;</title>"))
     assert result.output[0]["title"] == "灯"
+
+
+def test_a_feed_that_says_gb2312_may_hold_any_chinese_character(team):
+    feed = '<?xml version="1.0" encoding="GB2312"?>' + rss("<title>王喆的台灯</title>")
+    assert read(team, feed.encode("gbk"))[0].output[0]["title"] == "王喆的台灯"
 
 
 def test_a_feeds_own_entities_are_not_expanded(team):

@@ -7,7 +7,7 @@ from ipaddress import IPv4Address
 
 import pytest
 from aiohttp import web
-from hypothesis import given, settings
+from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from support import cli
 from web_support import LISTED, agency_with, call, content, redirect, site
@@ -35,7 +35,7 @@ def test_addresses_that_are_public():
     assert is_public("93.184.216.34") and is_public("2606:2800:220:1::1")
 
 
-@settings(derandomize=True, database=None, deadline=None)
+@settings(derandomize=True, database=None, deadline=None, suppress_health_check=[HealthCheck.too_slow])
 @given(st.ip_addresses(v=4) | st.ip_addresses(network="10.0.0.0/8"))
 def test_wrapping_an_address_in_ipv6_changes_nothing(ip: IPv4Address):
     high, low = ip.packed[:2].hex(), ip.packed[2:].hex()

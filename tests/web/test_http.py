@@ -10,6 +10,7 @@ import pytest
 from aiohttp import web
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
+from tools_support import timed_out
 from web_support import agency_with, call, content, redirect, site
 
 OK = content('{"id": 7}', "application/json")
@@ -61,6 +62,20 @@ def test_a_body_keeps_types_and_leaves_out_what_was_not_given(team):
     assert json.loads(api.requests[0].body) == {"item": {"count": 3}, "owner": None, "x": None}
 
 
+@pytest.mark.parametrize(
+    ("media_type", "body", "sent"),
+    [
+        ("application/x-www-form-urlencoded", None, "a=%E7%81%AF+%26"),
+        ("text/plain; charset=utf-8", "{{ a }}", "灯 &"),
+        ("application/vnd.api+json", "{{ a }}", '"灯 &"'),
+    ],
+)
+def test_a_body_is_written_as_its_content_type_says(team, media_type, body, sent):
+    with site(OK) as api:
+        call(team, http(api.url, **POST, headers={"content-type": media_type}, body=body), {"a": "灯 &"})
+    assert [(r.headers.getall("Content-Type"), r.body.decode()) for r in api.requests] == [([media_type], sent)]
+
+
 def test_the_other_arguments_of_a_get_join_the_query_but_replace_nothing(team):
     with site(OK) as api:
         tool = http(api.url + "/?tenant=a", input_schema={"type": "object"})
@@ -71,7 +86,7 @@ def test_the_other_arguments_of_a_get_join_the_query_but_replace_nothing(team):
 
 @settings(
     max_examples=3, derandomize=True, database=None, deadline=None,
-    suppress_health_check=[HealthCheck.function_scoped_fixture],
+    suppress_health_check=[HealthCheck.function_scoped_fixture, HealthCheck.too_slow],
 )  # fmt: skip
 @given(st.lists(st.text("a灯/\\?#&=%2F@:;+ \t{}", min_size=1), min_size=15, max_size=15, unique=True))
 def test_a_value_stays_in_its_place(team, values):
@@ -108,6 +123,7 @@ def test_a_value_cannot_start_another_header(team):
         (content("1.10", "text/plain"), "1.10"),
         (content("[1]", "text/plain"), [1]),
         (content("灯".encode("gbk"), "text/plain; charset=gbk"), "灯"),
+        (content("王喆".encode("gbk"), "text/plain; charset=GB2312"), "王喆"),
         (lambda _: web.Response(status=204), {"status": 204, "location": None}),
         (redirect("/posts/7", 303), {"status": 303, "location": "/posts/7"}),
     ],
@@ -149,7 +165,6 @@ def _hang_up(request):
     [
         ("POST", in_turn(502)),
         ("POST", redirect("/elsewhere", 302)),
-        ("POST", lambda _: asyncio.sleep(60)),
         ("POST", _hang_up),
         ("PUT", _hang_up),
         ("DELETE", _hang_up),
@@ -157,8 +172,17 @@ def _hang_up(request):
 )
 def test_a_write_that_may_have_happened_is_sent_once_and_asked_about(team, method, reply):
     with site(reply) as api:
-        result = call(team, http(api.url, method=method, approval="none", timeout=2))
+        result = call(team, http(api.url, method=method, approval="none"))
     assert ([q.kind for q in result.questions], len(api.requests)) == (["outcome"], 1)
+
+
+def test_a_write_with_no_reply_in_time_is_sent_once_and_asked_about(team):
+    with site(lambda _: asyncio.sleep(600)) as api:
+        result = timed_out(
+            lambda seconds: call(team, http(f"{api.url}/{seconds}", **POST, timeout=seconds)), lambda: api.requests
+        )
+    assert [q.kind for q in result.questions] == ["outcome"]
+    assert len({request.target for request in api.requests}) == len(api.requests)
 
 
 def test_a_write_that_was_refused_or_never_sent_asks_nothing(team):

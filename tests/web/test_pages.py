@@ -32,6 +32,22 @@ def test_a_short_page_keeps_its_sentences_whole(team):
     assert fetch(team, content(html)).output["text"] == "It costs $12.50."
 
 
+@pytest.mark.parametrize("whole", [False, True])
+def test_raised_and_struck_figures_are_marked(team, whole):
+    html = PAGE.replace("</p>", "It has 10<sup>6</sup> cells<s></s>, for <del class=old>$30</del> $20.</p>")
+    with site(content(html)) as server:
+        page = call(team, FETCH | {"whole": whole}, {"url": server.url}).output
+    assert page["text"].endswith("It has 10^6 cells, for ~~$30~~ $20.")
+    assert (page["title"], page["date"]) == ("Lamps", "2024-03-05")
+
+
+@pytest.mark.parametrize(
+    ("label", "encoding", "text"), [("GB2312", "gbk", "王喆的台灯"), ("ISO-8859-1", "cp1252", "“€5”")]
+)
+def test_a_charset_means_what_it_does_to_a_browser(team, label, encoding, text):
+    assert fetch(team, content(f"<p>{text}</p>".encode(encoding), f"text/html; charset={label}")).output["text"] == text
+
+
 def test_a_page_can_be_cited(team):
     flow = {"facts": {"role": "reader", "reads": ["input.request"]}}
     agency = team(

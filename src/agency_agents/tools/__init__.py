@@ -1,4 +1,9 @@
-"""Tools: one interface, and a module for each kind, imported only when it is used."""
+"""Tools: one interface, and a module for each kind, imported only when it is used.
+
+The kinds that speak HTTP share `network`, its rules in `addresses`, and `auth`; `sites` crawls with them.
+The kinds that search share `searching`, which keeps an `index` and its `embeddings` current.
+`formats` turns a file's bytes into text, and `documents` turns a folder into passages.
+"""
 
 from typing import Any
 

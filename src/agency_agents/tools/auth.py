@@ -5,8 +5,9 @@ import re
 
 from agency_agents.definition.agency import Tool
 from agency_agents.errors import UsageError
+from agency_agents.patterns import regex
 
-HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
+HEADER_NAME = regex(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 _FORMS = [{"env"}, {"env", "query"}, {"env", "header"}, {"env", "header", "prefix"}]
 
 

@@ -93,7 +93,7 @@ class Options(ProgramOptions, frozen=True, kw_only=True):
 
 class Command(Kind[Options]):
     options_class = Options
-    own_templates = ("command", "stdin")
+    own_templates = ("command", "args", "stdin")
 
     def _arguments(self) -> list[str]:
         return names_in([*self.options.words, self.options.stdin])

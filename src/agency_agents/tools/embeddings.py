@@ -5,19 +5,23 @@ import threading
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
+import msgspec
+
 from agency_agents.definition.agency import Defined, Tool
 from agency_agents.errors import CallError, UsageError
 from agency_agents.threads import in_thread
-from agency_agents.tools.base import Setting, need, variable
+from agency_agents.tools.base import need, variable
 
 if TYPE_CHECKING:
-    from agency_agents.tools.embeddings_endpoint import Endpoint
+    from agency_agents.tools.network import Client
 
 DEFAULT = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 VARIABLE = "AGENCY_EMBEDDINGS"
 NONE = "none"
 _FORMS = f"write local, local:OWNER/MODEL, openai:MODEL or {NONE}"
 _LOADING = threading.Lock()
+_PER_REQUEST = 10
+"""The most texts that DashScope takes at once."""
 
 
 class EmbeddingsSpec(Defined, frozen=True, kw_only=True):
@@ -27,23 +31,32 @@ class EmbeddingsSpec(Defined, frozen=True, kw_only=True):
     api_key_env: str | None = None
 
 
+class _Row(msgspec.Struct):
+    embedding: list[float]
+    index: int = 0
+
+
+class _Reply(msgspec.Struct):
+    data: list[_Row]
+
+
 class Embeddings:
-    def __init__(self, spec: EmbeddingsSpec, setting: Setting) -> None:
+    def __init__(self, spec: EmbeddingsSpec) -> None:
         self._provider, _, name = spec.use.partition(":")
-        self._spec, self._setting = spec, setting
+        self._spec = spec
         self._model = name or (DEFAULT if self._provider == "local" else "")
         self._url = spec.base_url or os.environ.get("OPENAI_BASE_URL") or "https://api.openai.com/v1"
         # The provider's key does not go to another host just because an agency names one.
         self._key_env = spec.api_key_env or ("" if spec.base_url or self._provider == "local" else "OPENAI_API_KEY")
-        self._endpoint: Endpoint | None = None
+        self._client: Client | None = None
         self.name = self._model if self._provider == "local" else f"{self._url} {self._model}"
         """Vectors compare only with others of this name."""
 
     @classmethod
-    def chosen(cls, spec: EmbeddingsSpec | None, setting: Setting) -> "Embeddings | None":
+    def chosen(cls, spec: EmbeddingsSpec | None) -> "Embeddings | None":
         """None unless someone asked: a model is a download, or sends documents away."""
         spec = spec or EmbeddingsSpec(use=os.environ.get(VARIABLE) or NONE)
-        return None if spec.use == NONE else cls(spec, setting)
+        return None if spec.use == NONE else cls(spec)
 
     def check(self) -> None:
         if self._provider not in ("local", "openai") or not self._model:
@@ -72,16 +85,26 @@ class Embeddings:
         return list(model.embed(texts))
 
     async def _remote(self, texts: list[str]) -> list[list[float]]:
-        from agency_agents.tools.embeddings_endpoint import Endpoint
+        from agency_agents.tools.addresses import own_address
+        from agency_agents.tools.network import Client, Request
 
-        if self._endpoint is None:
-            tool = Tool(name="embeddings", effect="read", auth=self._key_env or None)
-            self._endpoint = Endpoint(tool, self._url, self._setting)
-        return await self._endpoint.call({"model": self._model, "input": texts})
+        self._client = self._client or Client(self._url)
+        tool = Tool(effect="read", auth=self._key_env or None)
+        url, rows = own_address(self._url.rstrip("/")) / "embeddings", list[_Row]()
+        for start in range(0, len(texts), _PER_REQUEST):
+            body = msgspec.json.encode({"model": self._model, "input": texts[start : start + _PER_REQUEST]})
+            response = await self._client.send(Request(url, "POST", {"Content-Type": "application/json"}, body), tool)
+            try:
+                rows += sorted(msgspec.json.decode(response.body, type=_Reply).data, key=lambda row: row.index)
+            except msgspec.DecodeError as error:
+                raise CallError("bad-result", f"{url} does not answer with embeddings: {error}") from None
+        if len(rows) != len(texts) or len({len(row.embedding) for row in rows}) != 1:
+            raise CallError("bad-result", f"{url} did not give one vector of one size for each text")
+        return [row.embedding for row in rows]
 
     async def close(self) -> None:
-        if self._endpoint:
-            await self._endpoint.close()
+        if self._client:
+            await self._client.close()
 
 
 @cache

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import logging
 import re
 import statistics
 import threading
@@ -12,6 +13,8 @@ from itertools import groupby, islice, zip_longest
 from typing import Any
 
 MAX_DOCUMENT_BYTES = 100_000_000
+WEB_CHARSETS = {"gb2312": "gb18030", "gbk": "gb18030", "big5": "cp950", "shift_jis": "cp932", "iso-8859-1": "cp1252"}
+"""Browsers read each of these labels as a larger encoding, and pages rely on that."""
 _PDFIUM = threading.Lock()
 """PDFium may not be called from two threads at once, even on different documents."""
 _CHINESE_WRAP = re.compile(r"(?<=[\u3400-\u9fff，、]) ?\n(?=[\u3400-\u9fff])")
@@ -20,6 +23,11 @@ _BLOCK = re.compile(
     "h[1-6r]|header|li|main|ol|p|pre|section|summary|table|ul"
 )
 _WORD = "{http://schemas.openxmlformats.org/wordprocessingml/2006/main}"
+_RAISED_DIGITS = re.compile(r"(?i)(?<=\d)(?=<sup\b[^<>]*>\d)")
+_STRUCK = re.compile(r"(?i)<(del|s|strike)(?:\s[^<>]*)?>(\s*</\1>)?|</(?:del|s|strike)>")
+_MARKS = {"br": "\n", "td": " | ", "th": " | ", "option": " ", "button": " "}
+# Otherwise a page with one broken byte prints a warning.
+logging.getLogger("bs4").addHandler(logging.NullHandler())
 
 
 class Unreadable(Exception):
@@ -30,10 +38,18 @@ def decoded(markup: bytes, charset: str | None = None) -> str:
     """HTML or XML, which may state its own encoding, and may be wrong about it."""
     from bs4 import UnicodeDammit
 
+    class AsBrowsersDo(UnicodeDammit):
+        CHARSET_ALIASES = UnicodeDammit.CHARSET_ALIASES | WEB_CHARSETS
+
     if not markup:
         return ""
-    stated = [charset] if charset else []
-    return UnicodeDammit(markup, stated, is_html=True, user_encodings=["utf-8"]).unicode_markup or ""
+    stated = [charset.lower()] if charset else []
+    return AsBrowsersDo(markup, stated, is_html=True, user_encodings=["utf-8"]).unicode_markup or ""
+
+
+def marked(html: str) -> str:
+    """Keeps what would mislead once its tags go: 10^6 is not 106, and ~~$30~~ is no longer the price."""
+    return _STRUCK.sub(lambda tag: "" if tag[2] else "~~", _RAISED_DIGITS.sub("^", html))
 
 
 def literal(text: str) -> str:
@@ -46,7 +62,7 @@ def html_text(html: str, headings: bool = False, main: bool = False) -> str:
     from lxml import etree
 
     parser = etree.HTMLParser(encoding="utf-8", remove_comments=True, huge_tree=True)
-    html = re.sub(r"(?i)</(html|body)>", "", html)  # lxml drops what follows; browsers show it
+    html = re.sub(r"(?i)</(html|body)>", "", marked(html))  # lxml drops what follows; browsers show it
     if (root := etree.fromstring(html.encode(errors="replace"), parser)) is None:
         return ""
     if parser.error_log.filter_types([etree.ErrorTypes.ERR_RESOURCE_LIMIT]):
@@ -68,7 +84,7 @@ def html_text(html: str, headings: bool = False, main: bool = False) -> str:
             is_heading = headings and not start and re.fullmatch("h[1-6]", node.tag)
             lines.append(_line("".join(parts), bool(is_heading)))
             parts = []
-        mark = {"br": "\n", "td": " | ", "th": " | "}.get(node.tag, "") if start else ""
+        mark = _MARKS.get(node.tag, "") if start else ""
         parts.append(mark + (text if in_pre else re.sub(r"\s+", " ", text)))
     return _joined([*lines, _line("".join(parts), False)])
 
@@ -85,8 +101,8 @@ def _joined(blocks: Iterable[str]) -> str:
     return text.replace("\n\n| ", "\n| ")
 
 
-def pdf(data: bytes) -> tuple[list[str], dict[str, str]]:
-    """The text of each page, and the metadata."""
+def pdf(data: bytes) -> tuple[list[str], str, str]:
+    """The text of each page, the title, and the date of creation."""
     import pypdfium2
 
     pages, size = [], 0
@@ -104,7 +120,8 @@ def pdf(data: bytes) -> tuple[list[str], dict[str, str]]:
         raise Unreadable(f"is damaged or needs a password ({error}); save it again") from None
     if not any(pages):
         raise Unreadable("has no text, only pictures; if it is a scan, run OCR on it first")
-    return pages, metadata
+    made = re.match(r"(?:D:)?([12]\d{3})(\d\d)(\d\d)", metadata["CreationDate"])
+    return pages, metadata["Title"], "-".join(made.groups()) if made else ""
 
 
 def docx_text(data: bytes) -> str:

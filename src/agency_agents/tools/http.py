@@ -3,7 +3,7 @@
 import re
 from functools import cached_property
 from typing import Any
-from urllib.parse import quote, unquote
+from urllib.parse import quote, unquote, urlencode
 
 import msgspec
 from yarl import URL
@@ -15,6 +15,7 @@ from agency_agents.errors import CallError, UsageError, suggest
 from agency_agents.tools.addresses import Domains, own_address
 from agency_agents.tools.auth import HEADER_NAME
 from agency_agents.tools.base import Caller, Signature, names_in, refuse_shell_variables, refuse_undeclared
+from agency_agents.tools.formats import WEB_CHARSETS
 from agency_agents.tools.network import SAFE_METHODS, Request, Response, WebKind, with_query
 from agency_agents.values import as_text
 
@@ -101,9 +102,9 @@ class Http(WebKind[Options]):
         if caller.tool.effect == "idempotent":
             headers["Idempotency-Key"] = caller.operation
         headers |= {name.title(): text for name, text in _pairs(_filled(options.headers, arguments))}
-        data = msgspec.json.encode(body) if has_body else None
+        data = _encoded(body, headers["Content-Type"].lower()) if has_body else None
         request = Request(with_query(url, _pairs(query)), self._method, headers, data)
-        return _result(await self.send(request, caller.tool))
+        return _result(await self.client.send(request, caller.tool))
 
     def _url(self, arguments: dict[str, Any]) -> URL:
         """Each value is encoded whole, so it stays inside its own segment or parameter."""
@@ -144,9 +145,17 @@ def _pairs(values: dict[str, Any]) -> list[tuple[str, str]]:
     ]
 
 
+def _encoded(body: Any, media_type: str) -> bytes:
+    """JSON, unless the author's Content-Type says that it is a form, or text of another kind."""
+    if isinstance(body, dict) and media_type.startswith("application/x-www-form-urlencoded"):
+        return urlencode(_pairs(body)).encode()
+    return body.encode() if isinstance(body, str) and "json" not in media_type else msgspec.json.encode(body)
+
+
 def _result(response: Response) -> Any:
+    charset = (response.charset or "utf-8").lower()
     try:
-        text = response.body.decode(response.charset or "utf-8").removeprefix("\ufeff")
+        text = response.body.decode(WEB_CHARSETS.get(charset, charset)).removeprefix("\ufeff")
     except (UnicodeError, LookupError):
         cause = f"the reply ({response.media_type}) is not {response.charset or 'UTF-8'} text"
         raise CallError("bad-result", cause) from None

@@ -2,18 +2,20 @@
 
 import re
 import sqlite3
+import time
 import unicodedata
 from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property
 from itertools import accumulate
+from operator import add
 from pathlib import Path
 from typing import Any
 
 from agency_agents.values import digest
 
 _CJK = "\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af\uf900-\ufaff"
-_TOKEN = re.compile(rf"([{_CJK}]+)|[^\W_{_CJK}]+")
-_ONE_CHARACTER = re.compile(f"[{_CJK}]")
+_CHINESE = re.compile(f"[{_CJK}]+")
+_WORD = re.compile(r"[^\W_]+")
 _FILLER = re.compile(
     "a|an|and|are|as|at|be|by|did|do|does|for|from|how|in|is|it|of|on|or|that|the|to|was|were|"
     "what|when|where|which|who|why|with|什么|哪些|怎么|如何|多少"
@@ -27,7 +29,9 @@ _RELATED = 0.3
 _MEANING = 1.0
 """The weight of the cosine, beside a keyword score of at most 1."""
 _LEADERS, _NAMED = 2, 0.3
-_FORMAT = 2
+"""A passage whose title the query or one of this many best passages names gains this share of the best score."""
+_SAVE_SECONDS = 1
+_FORMAT = 3
 _TABLES = """
     PRAGMA secure_delete = ON;
     CREATE TABLE IF NOT EXISTS documents (name TEXT PRIMARY KEY, stamp TEXT, first INT, last INT);
@@ -71,31 +75,48 @@ class Index:
 
         The words of those stay in the file unless you `purge`, which rewrites it.
         """
-        db, new = self._db, dict(stamps)
+        db = self._db
         if (old := dict(db.execute("SELECT name, stamp FROM documents"))) == stamps:
             return
         self._matrices.clear()
         with db:
             db.execute("BEGIN IMMEDIATE")
-            (last,) = db.execute("SELECT coalesce(max(last), 0) FROM documents").fetchone()
-            for name, stamp, *span in db.execute("SELECT * FROM documents").fetchall():
-                if stamps.get(name) == stamp:
-                    del new[name]
-                    continue
-                db.execute("DELETE FROM passages WHERE rowid BETWEEN ? AND ?", span)
-                db.execute("DELETE FROM vectors WHERE passage BETWEEN ? AND ?", span)
-                db.execute("DELETE FROM documents WHERE name = ?", (name,))
-            for name, stamp in sorted(new.items()):
-                stem = Path(name).stem
-                rows = [
-                    (id, " ".join(_terms(f"{stem} {title}")), " ".join(_terms(text)), name, title, text, date)
-                    for id, (title, text, date) in enumerate(read(name), last + 1)
-                ]
-                db.executemany(_ADD, rows)
-                db.execute("INSERT INTO documents VALUES (?,?,?,?)", (name, stamp, last + 1, last + len(rows)))
-                last += len(rows)
+            for name in old.keys() - stamps.keys():
+                self._forget(name)
             if purge and old.keys() - stamps.keys():
                 db.execute("INSERT INTO passages (passages) VALUES ('optimize')")
+        # Saved as it goes, so that a timeout or one unreadable file does not lose the work on the others.
+        unread = sorted((name for name in stamps if stamps[name] != old.get(name)), reverse=True)
+        while unread:
+            with db:
+                db.execute("BEGIN IMMEDIATE")
+                until = time.monotonic() + _SAVE_SECONDS
+                (last,) = db.execute("SELECT coalesce(max(last), 0) FROM documents").fetchone()
+                while unread and time.monotonic() < until:
+                    name = unread.pop()
+                    # Another process may have read it meanwhile.
+                    if not db.execute(
+                        "SELECT 1 FROM documents WHERE name=? AND stamp=?", (name, stamps[name])
+                    ).fetchone():
+                        last = self._put(name, stamps[name], read(name), last)
+
+    def _put(self, name: str, stamp: str, passages: Iterable[Passage], last: int) -> int:
+        """A document's passages take the ids after `last`. Returns the new last."""
+        stem = Path(name).stem
+        rows = [
+            (id, _indexed(f"{stem} {title}"), _indexed(text), name, title, text, date)
+            for id, (title, text, date) in enumerate(passages, last + 1)
+        ]
+        self._forget(name)
+        self._db.executemany(_ADD, rows)
+        self._db.execute("INSERT INTO documents VALUES (?,?,?,?)", (name, stamp, last + 1, last + len(rows)))
+        return last + len(rows)
+
+    def _forget(self, name: str) -> None:
+        for span in self._db.execute("SELECT first, last FROM documents WHERE name = ?", (name,)).fetchall():
+            self._db.execute("DELETE FROM passages WHERE rowid BETWEEN ? AND ?", span)
+            self._db.execute("DELETE FROM vectors WHERE passage BETWEEN ? AND ?", span)
+            self._db.execute("DELETE FROM documents WHERE name = ?", (name,))
 
     def without_vectors(self, model: str, after: int, limit: int) -> list[tuple[int, str, str]]:
         """The id, title and text of each."""
@@ -133,8 +154,8 @@ class Index:
     def _by_keywords(self, query: str, limit: int) -> dict[int, float]:
         words = list(dict.fromkeys(_terms(query)))
         words = [word for word in words if not _FILLER.fullmatch(word)] or words
-        # A lone Chinese character is indexed only as the start of a pair.
-        terms = [f'"{w}"*' if _ONE_CHARACTER.fullmatch(w) else f'"{w}"' for w in words[:_MAX_TERMS]]
+        # A lone Chinese character is indexed as the start of a pair.
+        terms = [f'"{w}"*' if len(w) == 1 and _CHINESE.match(w) else f'"{w}"' for w in words[:_MAX_TERMS]]
         if not terms:
             return {}
         among = self._candidates(terms)
@@ -198,10 +219,17 @@ def _reordered(rows: dict[int, Any], scores: dict[int, float], query: str) -> li
     return sorted(rows, key=score, reverse=True)
 
 
-def _terms(text: str) -> list[str]:
+def _terms(text: str, ending: str = "") -> list[str]:
     """Words; and for Chinese, every two adjacent characters, since most of its words have two."""
-    terms: list[str] = []
-    for match in _TOKEN.finditer(unicodedata.normalize("NFKC", text).lower()):
-        run = match[1]
-        terms += [run[i : i + 2] for i in range(len(run) - 1)] if run and run[1:] else [match[0]]
-    return terms
+
+    def pairs(run: re.Match[str]) -> str:
+        return f" {' '.join(map(add, run[0], run[0][1:] + ending)) or run[0]} "
+
+    if not text.isascii():
+        text = _CHINESE.sub(pairs, unicodedata.normalize("NFKC", text))
+    return _WORD.findall(text.lower())
+
+
+def _indexed(text: str) -> str:
+    """A run of Chinese also gives its last character, so that every character starts a term."""
+    return " ".join(_terms(text, ending=" "))

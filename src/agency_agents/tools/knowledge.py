@@ -6,7 +6,7 @@ from typing import Any
 
 from agency_agents.definition.agency import Positive
 from agency_agents.definition.schemas import closed
-from agency_agents.errors import CallError, UsageError
+from agency_agents.errors import CallError
 from agency_agents.tools import documents
 from agency_agents.tools.base import TAKES_QUERY, TEXT, Caller, Signature
 from agency_agents.tools.index import Index
@@ -33,8 +33,6 @@ class KnowledgeSearch(Searching[Options]):
         super().check()
         if "{{" in self.options.path:
             return
-        if not self._folder.is_dir():
-            raise UsageError("unknown-folder", f"there is no folder {self._folder}", "create it, or correct `path`")
         for path, _ in documents.within(self._folder).values():
             documents.check(Path(path))
 

@@ -60,7 +60,7 @@ class Mcp(Kind[Options]):
         need("mcp", "mcp", "an MCP server")
 
     def check_tool(self, tool: Tool) -> None:
-        # The list can hold the server's own address, since no redirect is followed; not its calls.
+        # The list can hold the server's own address, since no redirect leaves its origin; not its calls.
         url = web_address(os.environ.get(self.options.url_env or "") or self.options.url or "")
         if not (url and Domains(tool.allowed_domains).cover(url)):
             refuse_domains(tool)

@@ -4,14 +4,14 @@ import asyncio
 import time
 from collections import OrderedDict
 from collections.abc import Callable
-from functools import cached_property, partial
+from functools import partial
 from typing import Annotated, Any, TypeVar
 
 from msgspec import Meta
 
-from agency_agents.definition.agency import Defined, Positive
+from agency_agents.definition.agency import Defined, Positive, Tool
 from agency_agents.threads import Lane, in_thread
-from agency_agents.tools.base import Caller, Kind
+from agency_agents.tools.base import Caller, Kind, Setting
 from agency_agents.tools.embeddings import Embeddings, EmbeddingsSpec
 from agency_agents.tools.index import Hit, Index
 
@@ -31,27 +31,14 @@ Options = TypeVar("Options", bound=SearchOptions)
 
 
 class Searching(Kind[Options]):
-    @cached_property
-    def _embeddings(self) -> Embeddings | None:
-        return Embeddings.chosen(self.options.embeddings, self.setting)
-
-    @cached_property
-    def _lane(self) -> Lane:
+    def __init__(self, tool: Tool, options: Options, setting: Setting) -> None:
+        super().__init__(tool, options, setting)
+        self._embeddings, self._embedding = Embeddings.chosen(options.embeddings), asyncio.Lock()
+        self._indexes: dict[tuple[Any, ...], Index] = {}
+        self._lane = Lane()
         """An index's methods take turns anyway, so one thread serves them all."""
-        return Lane()
-
-    @cached_property
-    def _indexes(self) -> dict[tuple[Any, ...], Index]:
-        return {}
-
-    @cached_property
-    def _embedding(self) -> asyncio.Lock:
-        return asyncio.Lock()
-
-    @cached_property
-    def _epochs(self) -> OrderedDict[str, bool | None]:
+        self._epochs: OrderedDict[str, bool | None] = OrderedDict()
         """Those in which the index was brought up to date, and whether every passage then had its vector, if known."""
-        return OrderedDict()
 
     def check(self) -> None:
         if self._embeddings:
@@ -108,7 +95,6 @@ class Searching(Kind[Options]):
     async def close(self) -> None:
         if self._embeddings:
             await self._embeddings.close()
-        if "_lane" in vars(self):
-            for index in self._indexes.values():  # not waited for: a search may have been abandoned mid-way
-                self._lane.queue.put(index.close)
-            self._lane.close()
+        for index in self._indexes.values():  # not waited for: a search may have been abandoned mid-way
+            self._lane.queue.put(index.close)
+        self._lane.close()

@@ -2,9 +2,11 @@
 
 import asyncio
 import re
+import time
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from ipaddress import ip_address
+from urllib.robotparser import RobotFileParser
 
 from yarl import URL
 
@@ -13,8 +15,8 @@ from agency_agents.errors import CallError
 from agency_agents.threads import in_thread
 from agency_agents.tools import formats
 from agency_agents.tools.addresses import web_address
-from agency_agents.tools.network import Request, Response
-from agency_agents.tools.web_fetch import WebFetch, read_page
+from agency_agents.tools.network import PRODUCT, Client, Request, Response
+from agency_agents.tools.web_fetch import read_page
 
 _PLAIN = r"[A-Za-z0-9\u00c0-\u1fff\-._~:/?#\[\]@!$&*+,;=%()]"
 # Chinese prose follows an address with no space. It is part of one only deep in a path, and if a pause comes first.
@@ -22,6 +24,7 @@ _ADDRESS = re.compile(rf"(?<!\w)https?://[\w.:-]+/{_PLAIN}++(?<=[/=])(?:\w|{_PLA
 _NO_TEXT = re.compile(r"(?i)\.(css|js|png|jpe?g|gif|svg|webp|ico|zip|gz|dmg|exe|mp[34]|woff2?)$")
 _AT_ONCE = 5
 _PAGE_SECONDS = 15
+_PAGE_CHARS = _ROBOTS_BYTES = 500_000
 
 
 @dataclass(frozen=True)
@@ -46,38 +49,53 @@ def is_loopback(url: URL) -> bool:
     return url.host == "localhost"
 
 
-async def fetched(fetcher: WebFetch, tool: Tool, url: URL) -> Page:
-    try:
-        async with asyncio.timeout(_PAGE_SECONDS):
-            response = await fetcher.send(Request(url), tool)
-    except TimeoutError:
-        raise CallError("timeout", f"{url} gave no reply within {_PAGE_SECONDS}s", transient=True) from None
+async def fetched(client: Client, tool: Tool, url: URL) -> Page:
+    response = await _get(client, tool, url)
     return await in_thread(lambda: _page(response))
 
 
-async def those_that_answer(fetcher: WebFetch, tool: Tool, urls: list[URL]) -> list[Page | None]:
+async def those_that_answer(client: Client, tool: Tool, urls: list[URL]) -> list[Page | None]:
     async def one(url: URL) -> Page | None:
         with suppress(CallError):
-            return await fetched(fetcher, tool, url)
+            return await fetched(client, tool, url)
         return None
 
     return await asyncio.gather(*map(one, urls))
 
 
-async def crawl(fetcher: WebFetch, tool: Tool, start: URL, most: int, deadline: float) -> list[Page]:
+async def crawl(client: Client, tool: Tool, start: URL, most: int) -> list[Page]:
     """The page, then what it links to on its own site, nearest first. No link with a query is followed."""
-    pages, queue, asked = [await fetched(fetcher, tool, start)], dict[URL, None](), {start}
-    home, new = URL(pages[0].url), pages
+    deadline = time.monotonic() + tool.timeout / 3
+    pages, queue, asked = [await fetched(client, tool, start)], dict[URL, None](), {start}
+    home, new = URL(pages[0].url).origin(), pages
+    robots = await _robots(client, tool, home)
     while True:
         asked |= {URL(page.url) for page in new}
-        links = (link for page in new for link in page.links if link.origin() == home.origin())
-        queue |= dict.fromkeys(link for link in links if not (link.query or _NO_TEXT.search(link.path)))
+        links = {link: None for page in new for link in page.links if link.origin() == home and not link.query}
+        queue |= {x: None for x in links if not _NO_TEXT.search(x.path) and robots.can_fetch(PRODUCT, str(x))}
         batch = [link for link in queue if link not in asked][: max(min(_AT_ONCE, most - len(asked)), 0)]
-        if not batch or asyncio.get_running_loop().time() > deadline:
-            return pages
+        if not batch or time.monotonic() > deadline:
+            return [replace(page, links=[]) for page in pages]
         asked.update(batch)
-        new = [page for page in await those_that_answer(fetcher, tool, batch) if page]
+        new = [page for page in await those_that_answer(client, tool, batch) if page]
         pages = pages + new
+
+
+async def _robots(client: Client, tool: Tool, home: URL) -> RobotFileParser:
+    (robots := RobotFileParser()).parse([])
+    with suppress(CallError, ValueError):
+        text = (await _get(client, tool, home / "robots.txt")).body[:_ROBOTS_BYTES].decode("utf-8-sig", "replace")
+        # No link with a query is followed anyway, and the parser would take `Disallow: /?` for the whole site.
+        robots.parse(line for line in text.splitlines() if "?" not in line.partition("#")[0])
+    return robots
+
+
+async def _get(client: Client, tool: Tool, url: URL) -> Response:
+    try:
+        async with asyncio.timeout(_PAGE_SECONDS):
+            return await client.send(Request(url), tool)
+    except TimeoutError:
+        raise CallError("timeout", f"{url} gave no reply within {_PAGE_SECONDS}s", transient=True) from None
 
 
 def _page(response: Response) -> Page:
@@ -90,4 +108,4 @@ def _page(response: Response) -> Page:
         root = etree.HTML(formats.decoded(response.body, response.charset).encode(), etree.HTMLParser(encoding="utf-8"))
         found = (web_address(href, response.url) for href in ([] if root is None else root.xpath("//a/@href")))
         links = [link.with_fragment(None) for link in found if link]
-    return Page(str(response.url), title, date or "", text, links)
+    return Page(str(response.url), title, date or "", text[:_PAGE_CHARS], links)

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import closing
 from itertools import chain, zip_longest
 from typing import Any
+from weakref import WeakValueDictionary
 
 from msgspec.structs import replace
 from yarl import URL
@@ -17,12 +18,11 @@ from agency_agents.tools import documents, knowledge, sites, web_fetch, web_sear
 from agency_agents.tools.addresses import Domains
 from agency_agents.tools.base import TAKES_QUERY, TEXT, Caller, Kind, Setting, Signature
 from agency_agents.tools.index import Hit, Index, Passage
-from agency_agents.tools.web_fetch import WebFetch
+from agency_agents.tools.network import Client
 
 _MAX_SITES = 10
 _SEARCH_HITS = 5
 _KEPT_CRAWLS = 20
-_PAGE_CHARS = 500_000
 
 
 class Options(knowledge.Options, frozen=True, kw_only=True):
@@ -42,9 +42,9 @@ class SourcesSearch(Kind[Options]):
         super().__init__(tool, options, setting)
         self._folder = knowledge.KnowledgeSearch(tool, options, setting) if options.path else None
         self._engine = web_search.WebSearch(tool, web_search.Options(url=options.url, limit=_SEARCH_HITS), setting)
-        self._fetchers: dict[tuple[str, ...], WebFetch] = {}
+        self._client = Client()
         self._crawls: OrderedDict[tuple[str, URL], list[sites.Page]] = OrderedDict()
-        self._crawling = asyncio.Lock()
+        self._crawling: WeakValueDictionary[tuple[str, URL], asyncio.Lock] = WeakValueDictionary()
 
     def is_local(self, arguments: dict[str, Any]) -> bool:
         return bool(self._folder) and not (arguments.get("web") or sites.addresses_in(arguments.get("sites") or ""))
@@ -79,49 +79,47 @@ class SourcesSearch(Kind[Options]):
         return [hit for hit in chain(*zip_longest(from_folder, from_pages)) if hit][: self.options.limit]
 
     async def _of_sites(self, named: dict[URL, str], caller: Caller) -> list[sites.Page]:
-        deadline = asyncio.get_running_loop().time() + caller.tool.timeout / 3
-        pages: list[sites.Page] = []
         for url, written in named.items():
             if caller.has_seen and not caller.has_seen(written):
                 raise CallError("unseen-address", f"'{url}' is not in the input or a tool result", unsent=True)
-            # Only the person at this machine may point a run at this machine.
-            own = sites.is_loopback(url) and url in sites.addresses_in(caller.typed) and not self.tool.allowed_domains
-            fetcher = self._fetcher((f"{url.host_subcomponent}:{url.port}",) if own else self.tool.allowed_domains)
-            async with self._crawling:
-                if not caller.epoch or (caller.epoch, url) not in self._crawls:
-                    found = await sites.crawl(fetcher, caller.tool, url, self.options.pages, deadline)
-                    self._crawls[caller.epoch, url] = found
-                pages += self._crawls[caller.epoch, url]
+        pages: list[sites.Page] = []
+        for found in await asyncio.gather(*(self._of_site(url, caller) for url in named), return_exceptions=True):
+            if isinstance(found, BaseException):
+                raise found
+            pages += found
+        return pages
+
+    async def _of_site(self, url: URL, caller: Caller) -> list[sites.Page]:
+        web_fetch.need_readers(self.tool.use)
+        tool, key = replace(caller.tool, auth=None), (caller.epoch or caller.operation, url)
+        # Only the person at this machine may point a run at this machine.
+        if sites.is_loopback(url) and url in sites.addresses_in(caller.typed) and not tool.allowed_domains:
+            tool = replace(tool, allowed_domains=(f"{url.host_subcomponent}:{url.port}",))
+        async with self._crawling.setdefault(key, asyncio.Lock()):
+            if key not in self._crawls:
+                self._crawls[key] = await sites.crawl(self._client, tool, url, self.options.pages)
                 if len(self._crawls) > _KEPT_CRAWLS:
                     self._crawls.popitem(last=False)
-        return pages
+            return self._crawls[key]
 
     async def _of_search(self, query: str, caller: Caller) -> list[sites.Page]:
         """A page that cannot be read is known by the search engine's excerpt."""
-        fetcher = self._fetcher(self.tool.allowed_domains)
+        web_fetch.need_readers(self.tool.use)
         self._engine.check()
         hits = await self._engine.call({"query": query}, caller)
-        pages = await sites.those_that_answer(fetcher, caller.tool, [URL(hit["url"]) for hit in hits])
+        tool = replace(caller.tool, auth=None)  # the key is the search engine's
+        pages = await sites.those_that_answer(self._client, tool, [URL(hit["url"]) for hit in hits])
         return [
             page if page and page.text else sites.Page(hit["url"], hit["title"], (hit["date"] or "")[:10], hit["text"])
             for hit, page in zip(hits, pages, strict=True)
         ]
-
-    def _fetcher(self, domains: tuple[str, ...]) -> WebFetch:
-        if domains not in self._fetchers:
-            fetcher = WebFetch(
-                replace(self.tool, allowed_domains=domains, auth=None), web_fetch.Options(), self.setting
-            )
-            fetcher.check()
-            self._fetchers[domains] = fetcher
-        return self._fetchers[domains]
 
     def _best(self, pages: list[sites.Page], query: str) -> list[Hit]:
         by_url, size = {page.url: page for page in pages}, self.options.passage_bytes
 
         def passages(url: str) -> Iterator[Passage]:
             page = by_url[url]
-            for heading, text, date in documents.passages(page.text[:_PAGE_CHARS], page.date, "", size):
+            for heading, text, date in documents.passages(page.text, page.date, "", size):
                 yield heading if page.title in heading else f"{page.title}: {heading}".removesuffix(": "), text, date
 
         with closing(Index()) as index:
@@ -129,5 +127,5 @@ class SourcesSearch(Kind[Options]):
             return index.search(query, self.options.limit, self.options.cutoff)
 
     async def close(self) -> None:
-        for kind in filter(None, (self._folder, self._engine, *self._fetchers.values())):
-            await kind.close()
+        for part in filter(None, (self._folder, self._engine, self._client)):
+            await part.close()

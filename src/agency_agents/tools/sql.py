@@ -121,7 +121,8 @@ class _Query:
                 db.set_progress_handler(lambda: self._cancelled.is_set() or time.monotonic() > deadline, 1000)
                 # To SQLite $1 is a name, and its own ? is a position.
                 named = {str(n): value for n, value in enumerate(self.values, 1)}
-                return self._result(db.execute(self.text, named if re.search(r"\$\d", self.text) else self.values))
+                by_name = re.search(r"\$\d", re.sub("'[^']*'", "", self.text))
+                return self._result(db.execute(self.text, named if by_name else self.values))
         except (sqlite3.Error, OverflowError) as error:
             name = getattr(error, "sqlite_errorname", "")
             if name == "SQLITE_INTERRUPT":

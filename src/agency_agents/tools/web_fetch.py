@@ -27,8 +27,7 @@ class WebFetch(WebKind[Options]):
 
     def check(self) -> None:
         super().check()
-        for module in ("trafilatura", "bs4", "pypdfium2"):
-            need(module, "web", "web.fetch")
+        need_readers("web.fetch")
 
     async def describe(self) -> Signature:
         page = closed({"url": TEXT, "title": TEXT, "date": TEXT_OR_NULL, "text": TEXT})
@@ -43,12 +42,17 @@ class WebFetch(WebKind[Options]):
         return {"url": str(response.url), "title": title, "date": date, "text": text}
 
 
+def need_readers(needed_by: str) -> None:
+    for module in ("trafilatura", "bs4", "pypdfium2"):
+        need(module, "web", needed_by)
+
+
 def read_page(response: Response, whole: bool) -> tuple[str, str | None, str]:
+    """Its title, date and text. It blocks."""
     body, media_type = response.body, response.media_type
     if body.startswith(b"%PDF-") or media_type == "application/pdf":
-        pages, metadata = formats.pdf(body)
-        made = re.match(r"(?:D:)?(\d{4})(\d\d)(\d\d)", metadata["CreationDate"])
-        return metadata["Title"], made and "-".join(made.groups()), "\n\n".join(pages).strip()
+        pages, title, made = formats.pdf(body)
+        return title, made or None, "\n\n".join(pages).strip()
     if media_type.endswith(("html", "xhtml+xml")) or _HTML.match(body):
         return _page(formats.decoded(body, response.charset), whole)
     if media_type.startswith("text/") or media_type.endswith(("json", "xml")):
@@ -59,19 +63,20 @@ def read_page(response: Response, whole: bool) -> tuple[str, str | None, str]:
 def _page(html: str, whole: bool) -> tuple[str, str | None, str]:
     # trafilatura looks for a SOCKS library as it loads, for downloads that it never makes here.
     warnings.filterwarnings("ignore", module=r"urllib3\.contrib\.socks")
-    from trafilatura import bare_extraction
+    from trafilatura import bare_extraction, extract_metadata
     from trafilatura.settings import Document
 
     # The extensive search takes a copyright line for the date: none is better than a wrong one.
     dates = {"original_date": True, "extensive_search": False}
-    found = bare_extraction(html, with_metadata=True, include_comments=False, date_extraction_params=dates)
-    page = found if isinstance(found, Document) else Document()
-    text = page.text or ""
     if whole:
-        text = formats.html_text(html, headings=True, main=True)
-    elif len(text) < _SHORT:
-        plain = formats.html_text(html, main=True)
-        text = plain if not text or 0 < len(plain) < 2 * _SHORT else text
+        page, text = extract_metadata(html, date_config=dates), formats.html_text(html, headings=True, main=True)
+    else:
+        marked = formats.marked(html)
+        found = bare_extraction(marked, with_metadata=True, include_comments=False, date_extraction_params=dates)
+        page = found if isinstance(found, Document) else Document()
+        if len(text := page.text or "") < _SHORT:
+            plain = formats.html_text(html, main=True)
+            text = plain if not text or 0 < len(plain) < 2 * _SHORT else text
     if not text:
         raise formats.Unreadable("has no text; it may need JavaScript")
     return page.title or "", page.date, text

@@ -78,7 +78,7 @@ class WebSearch(WebKind[Options]):
         url = url.with_path(url.path.rstrip("/").removesuffix("/search") + "/search", keep_query=True)
         asked = [("q", query), ("format", "json"), ("language", self.options.language)]
         try:
-            response = await self.send(Request(with_query(url, [p for p in asked if p[1]])), tool)
+            response = await self.client.send(Request(with_query(url, [p for p in asked if p[1]])), tool)
             found = msgspec.json.decode(response.body, type=_Found)
         except (msgspec.DecodeError, UnicodeError):
             raise CallError("bad-result", f"{url} does not answer as SearXNG does") from None
