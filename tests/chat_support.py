@@ -1,12 +1,14 @@
 """A small agency that talks, and the part of a server that tells people of its runs."""
 
 import asyncio
-import threading
-from concurrent.futures import Future
 from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
 
-from agency_agents import Runner, Script
-from agency_agents.server.telling import telling
+from server_support import served_here
+
+from agency_agents import Script
+from agency_agents.server import chat
 
 PUBLIC = "https://agency.example.com"
 DESK = {
@@ -33,31 +35,11 @@ def desk_models(text="Tea is good."):
 
 
 @contextmanager
-def told(twin=False):
-    """In a thread, with a Runner of its own and a hundredth of the usual waits. Yields its warnings."""
-    warnings, ready = [], Future()
-
-    async def main():
-        async with (
-            Runner(model=desk_models()) as runner,
-            telling(runner, ["team"], PUBLIC, twin=twin, say=warnings.append, pace=0.01),
-        ):
-            ready.set_result((asyncio.get_running_loop(), done := asyncio.Event()))
-            await done.wait()
-
-    def run():
-        try:
-            asyncio.run(main())
-        except Exception as error:
-            ready.set_exception(error)
-
-    (thread := threading.Thread(target=run)).start()
-    loop, done = ready.result()
-    try:
-        yield warnings
-    finally:
-        loop.call_soon_threadsafe(done.set)
-        thread.join()
+def told(**settings):
+    """A server of the test's `team` that only tells, with a hundredth of the usual waits. Yields its warnings."""
+    parts = [partial(chat.attach, pace=0.01)]
+    with served_here(Path.cwd() / "team", model=desk_models(), parts=parts, url=PUBLIC, **settings) as client:
+        yield client.said
 
 
 def many(agency, count, model=None):

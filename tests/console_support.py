@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from urllib.parse import urlencode
 
 from playwright.sync_api import expect, sync_playwright
+from server_support import PATIENCE
 from support import Team
 
 from agency_agents import Call, Script
@@ -13,7 +14,7 @@ from agency_agents import Call, Script
 FLAGS = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
 FORM = {"Content-Type": "application/x-www-form-urlencoded"}
 PASS = {"verdict": "pass", "score": 9, "changes": []}
-expect.set_options(timeout=30_000)
+expect.set_options(timeout=1000 * PATIENCE)
 
 
 @contextmanager
@@ -27,6 +28,7 @@ def chromium():
 def signed_in(browser, client, path="/", token=None, **options):
     """A page in a browser profile of its own. `.faults` has its script errors and its requests to other hosts."""
     page = browser.new_context(base_url=client.url, **options).new_page()
+    page.context.set_default_timeout(1000 * PATIENCE)
     page.faults = []
     page.on("pageerror", lambda error: page.faults.append(str(error)))
     page.on("console", lambda said: "Content Security" in said.text and page.faults.append(said.text))

@@ -4,6 +4,7 @@ import asyncio
 import http.client
 import json
 import os
+import socket
 import subprocess
 import threading
 import time
@@ -16,11 +17,15 @@ from support import AGENCY
 from agency_agents import Runner
 from agency_agents.server.app import PARTS, serving
 from agency_agents.server.service import Settings
+from agency_agents.store import tokens
+from agency_agents.store.store import Store
 
 TOKEN = "a-token-for-the-tests"
+PATIENCE = 120
+"""Seconds before a wait counts as a hang. A loaded machine can stall for tens of them."""
 
 
-def until(look, seconds=60):
+def until(look, seconds=PATIENCE):
     """What `look` returns, once that is true."""
     deadline = time.monotonic() + seconds
     while not (found := look()):
@@ -29,9 +34,34 @@ def until(look, seconds=60):
     return found
 
 
+@contextmanager
+def reserved_port():
+    """A port that refuses connections until a server binds it by number. The system gives it to nobody else."""
+    with socket.socket() as holder:
+        holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        holder.bind(("127.0.0.1", 0))
+        yield holder.getsockname()[1]
+
+
+def new_token(name, *scopes):
+    with closing(Store()) as store:
+        return tokens.add(store.db, name, scopes)
+
+
+def held(reply, gate):
+    """For a Script: this reply, once the threading.Event is set."""
+
+    async def later(request):
+        while not gate.is_set():  # noqa: ASYNC110
+            await asyncio.sleep(0.01)
+        return reply(request)
+
+    return later
+
+
 class Client:
     def __init__(self, url, token=TOKEN):
-        self.url, self.token = url, token
+        self.url, self.token, self.port = url, token, int(url.rpartition(":")[2])
 
     @contextmanager
     def open(self, method, path, body=None, headers=None, token=None):
@@ -40,7 +70,7 @@ class Client:
         sent = {"Authorization": f"Bearer {token}"} if token else {}
         if body is not None and not isinstance(body, str | bytes):
             body, sent["Content-Type"] = json.dumps(body), "application/json"
-        with closing(http.client.HTTPConnection(self.url.removeprefix("http://"), timeout=60)) as connection:
+        with closing(http.client.HTTPConnection(self.url.removeprefix("http://"), timeout=PATIENCE)) as connection:
             connection.request(method, path, body.encode() if isinstance(body, str) else body, sent | (headers or {}))
             with connection.getresponse() as response:
                 yield response

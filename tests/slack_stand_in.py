@@ -14,12 +14,13 @@ BOT, APP, CHANNEL = "xoxb-1-bot-token-for-tests", "xapp-1-app-token-for-tests", 
 class Slack:
     def __init__(self):
         self.messages, self.ephemeral, self.acknowledged, self.sockets = [], [], [], []
+        self.addresses, self.expired, self.expire_the_next_address = 0, set(), False
         self.refuse = lambda method, body: None
         """It may return a response, to be given in place of the usual one."""
 
     async def handle(self, request):
         if request.path == "/socket":
-            return await self._socket(request)
+            return web.Response(status=408) if request.query["ticket"] in self.expired else await self._socket(request)
         method = request.path.removeprefix("/api/")
         body = await request.json() if request.content_type == "application/json" else dict(await request.post())
         token = APP if method == "apps.connections.open" else BOT
@@ -33,7 +34,11 @@ class Slack:
 
     def _perform(self, method, body):
         if method == "apps.connections.open":
-            return {"url": f"{self.url.replace('http', 'ws')}/socket"}
+            self.addresses += 1
+            if self.expire_the_next_address:
+                self.expired.add(str(self.addresses))
+                self.expire_the_next_address = False
+            return {"url": f"{self.url.replace('http', 'ws')}/socket?ticket={self.addresses}"}
         if method == "chat.postEphemeral":
             self.ephemeral.append(body)
             return {"message_ts": "1.0"}

@@ -1,15 +1,16 @@
 import re
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from aiohttp import web
 from chat_support import DESK, PUBLIC, desk_models, many, told
-from monitor_site import free_port, mail_server, mail_url
-from server_support import served, until
+from monitor_site import mail_server, mail_url
+from server_support import reserved_port, served, until
 from support import cli, serving
 
 from agency_agents import AgencyError, Script
-from agency_agents.server import audience
+from agency_agents.server.chat import audience
 from agency_agents.store import marks
 
 pytestmark = pytest.mark.filterwarnings("ignore:'imghdr' is deprecated:DeprecationWarning")
@@ -77,6 +78,21 @@ def test_a_run_whose_outcome_is_bad_is_told_as_a_failure(team, mail, monkeypatch
     assert "(outcome: escalated)" in cli("runs").stdout
 
 
+def test_a_run_that_ends_just_as_its_question_is_read_has_its_end_told(team, mail, monkeypatch):
+    agency, read = team("flow: {tone: {ask: Formal?}}"), audience.Audience.read
+    waiting = agency.run()
+
+    def read_late(self, change):
+        if change.questions:
+            with ThreadPoolExecutor() as elsewhere:
+                elsewhere.submit(agency.answer, waiting, "answer", "yes").result()
+        return read(self, change)
+
+    monkeypatch.setattr(audience.Audience, "read", read_late)
+    with told():
+        until(lambda: any("succeeded" in message.subject for message in mail.inbox))
+
+
 def test_a_shutdown_during_a_send_repeats_nothing(team, mail):
     begun, agency = [], team(PLAIN)
     mail.before = lambda message: begun.append(message) or time.sleep(0.3)
@@ -125,13 +141,15 @@ async def held(runner):
 
 
 def test_a_mail_server_that_is_down_gets_it_later_and_holds_up_no_other(team, mail, monkeypatch):
-    port = free_port()
-    monkeypatch.setenv("AGENCY_NOTIFY", f"{mail_url(port)} {mail.url}")
-    with told() as warnings:
-        result = team(PLAIN).run()
-        until(lambda: len(warnings) >= 2 and mail.inbox)
-        with mail_server(port) as late:
-            arrived(late, result)
+    agency = team(PLAIN)
+    with reserved_port() as port:
+        monkeypatch.setenv("AGENCY_NOTIFY", f"{mail_url(port)} {mail.url}")
+        with told() as warnings:
+            result = agency.run()
+            until(lambda: len(warnings) >= 2 and mail.inbox)
+            with mail_server(port) as late:
+                arrived(late, result)
+                until(lambda: not agency.using(held))  # or it could stop before it has confirmed the message
     assert (result.status, len(mail.inbox), len(late.inbox)) == ("succeeded", 1, 1)
 
 
@@ -140,12 +158,12 @@ def test_a_message_that_is_never_confirmed_is_not_sent_for_ever(team, monkeypatc
         tries.append(await request.json())
         return web.Response(status=504)
 
-    tries = []
+    tries, agency = [], team(PLAIN)
     with serving(handler) as url:
         monkeypatch.setenv("no_proxy", "127.0.0.1")
         monkeypatch.setenv("AGENCY_NOTIFY", url.replace("http", "json"))
         with told() as warnings:
-            team(PLAIN).run()
+            agency.run()
             until(lambda: any("is not sent again" in warning for warning in warnings))
     assert len(tries) == 5
 
@@ -165,7 +183,8 @@ def test_the_command_sends_only_the_chosen_topics_with_the_public_address(team, 
     ("name", "value"),
     [("AGENCY_NOTIFY", "nothing://secret"), ("AGENCY_NOTIFY_ON", "failure"), ("AGENCY_SLACK_CHANNEL", "#team")],
 )
-def test_a_wrong_setting_is_refused_at_the_start(monkeypatch, name, value):
+def test_a_wrong_setting_is_refused_at_the_start(team, monkeypatch, name, value):
+    team(PLAIN)
     monkeypatch.setenv(name, value)
     with pytest.raises(AgencyError, match=name) as raised, told():
         pass

@@ -2,6 +2,7 @@ import asyncio
 import copy
 import json
 import threading
+import time
 
 import pytest
 from aiohttp import web
@@ -9,6 +10,9 @@ from chat_support import DESK, PUBLIC, desk_models, many, told
 from server_support import served, until
 from slack_stand_in import APP, BOT, buttons, slack_server
 
+from agency_agents.server.chat import audience
+
+POSTING = "flow: {posted: {tool: publish, with: {text: hello}}}"
 SHOUT = "<!channel> @here <@U0LISTED> <https://example.com|click> https://example.com"
 
 
@@ -80,16 +84,17 @@ def test_a_thread_from_two_servers_with_an_answer_from_a_listed_person(team, sla
         assert "channel" not in json.dumps([part for part in parts if part["type"] != "plain_text"])
 
 
-def test_while_slack_is_down_runs_go_on_and_the_thread_catches_up_after_a_restart(team, slack):
+def test_while_slack_is_down_runs_go_on_and_the_thread_catches_up_after_a_restart(team, slack, monkeypatch):
     async def hang():
         reached.set()
         await asyncio.sleep(600)
 
     agency, reached = team(**DESK), threading.Event()
-    slack.refuse = lambda method, body: hang() if len(slack.messages) == 2 else None
+    slack.refuse = lambda method, body: hang() if len(slack.messages) == 2 and method == "chat.postMessage" else None
+    monkeypatch.setattr(audience, "SHUTDOWN_SECONDS", 0)
     with told():
         waiting = agency.run("tea", desk_models())
-        assert reached.wait(60)
+        until(reached.is_set)
         assert agency.answer(waiting, "approve", model=desk_models()).status == "succeeded"
     faults = [
         web.Response(status=503, text="<html>down</html>"),
@@ -103,6 +108,41 @@ def test_while_slack_is_down_runs_go_on_and_the_thread_catches_up_after_a_restar
     assert [message.get("thread_ts") for message in slack.messages] == [None, *[slack.messages[0]["ts"]] * 8]
     assert "in 1s: Slack said ratelimited" in warnings[1]
     assert "not_in_channel" in warnings[2]
+
+
+def test_a_shutdown_during_a_post_repeats_nothing_and_a_locked_thread_holds_up_no_other(team, slack):
+    def refuse(method, body):
+        if method == "chat.postMessage" and not reached.is_set():
+            reached.set()
+            time.sleep(0.3)
+        if body.get("thread_ts", "").endswith(".000000"):
+            return web.json_response({"ok": False, "error": "restricted_action_thread_locked"})
+        return None
+
+    agency, reached, slack.refuse = team("flow: {done: {value: finished}}"), threading.Event(), refuse
+    with told():
+        agency.run()
+        until(reached.is_set)
+    with told():
+        agency.run()
+        ended(slack)
+    assert [text.splitlines()[0] for _, text in slack.said()] == [
+        *["A new run has begun."] * 2,
+        "The run has succeeded.",
+    ]
+
+
+@pytest.mark.parametrize("shadow", [True, False])
+def test_a_click_continues_neither_a_real_run_in_shadow_nor_a_stopped_one(team, slack, shadow):
+    agency = team(POSTING, tools=DESK["tools"])
+    run = agency.run().run
+    with told(shadow=shadow):
+        asked = question_in(slack)
+        if not shadow:
+            agency.using(lambda runner: runner.stop(run))
+        slack.click("U0LISTED", asked, "approve")
+        assert ("--shadow" if shadow else "has been stopped") in until(lambda: slack.ephemeral)[0]["text"]
+    assert len(agency.using(lambda runner: runner.stop(run)).questions) == 1
 
 
 def test_a_flood_is_counted_and_a_question_too_long_to_show_has_no_buttons(team, slack):
@@ -121,9 +161,11 @@ def test_a_flood_is_counted_and_a_question_too_long_to_show_has_no_buttons(team,
 def test_the_command_connects_late_and_again_when_slack_asks(team, slack):
     faults = [web.json_response({"ok": False, "error": "service_unavailable"})]
     slack.refuse = lambda method, body: faults.pop() if faults and method == "apps.connections.open" else None
-    agency = team("flow: {posted: {tool: publish, with: {text: hello}}}", tools=DESK["tools"])
+    agency = team(POSTING, tools=DESK["tools"])
     with served(agency.folder) as server:
         run = server.start()
+        until(lambda: slack.sockets)
+        slack.expire_the_next_address = True
         slack.send({"type": "disconnect", "reason": "refresh_requested"})
         until(lambda: len(slack.sockets) >= 2)
         slack.click("U0PLAIN", question_in(slack), "approve")

@@ -1,16 +1,17 @@
 """The console in a real Chromium."""
 
-import asyncio
 import threading
 import zipfile
 
 import pytest
+from aiohttp import web
 from console_support import asking_team, chromium, launch_team, signed_in
 from playwright.sync_api import expect
-from server_support import served, served_here, until
+from server_support import held, new_token, reserved_port, served, served_here, until
 from support import cli
 
 from agency_agents import Script
+from agency_agents.server.app import PARTS
 
 PLANTED = (
     """"'></textarea></title></a></svg><planted><script>window.ran=true</script>"""
@@ -38,8 +39,20 @@ def browser():
         yield opened
 
 
+@pytest.fixture
+def port():
+    with reserved_port() as reserved:
+        yield reserved
+
+
 def press(within, name):
     within.get_by_role("button", name=name, exact=True).click()
+
+
+def send(within, name):
+    """The page shows what a form did before it is replaced, and whatever is done in between is lost with it."""
+    with getattr(within, "page", within).expect_navigation():
+        press(within, name)
 
 
 def unfold(within, name):
@@ -50,15 +63,6 @@ def has_status(page, word):
     expect(page.locator("#status")).to_have_text(word)
 
 
-def held(reply, gate):
-    async def later(request):
-        while not gate.is_set():  # noqa: ASYNC110
-            await asyncio.sleep(0.01)
-        return reply(request)
-
-    return later
-
-
 def test_start_a_run_watch_it_grow_approve_it_and_see_it_finish(browser, tmp_path):
     team, replies = launch_team(tmp_path / "launch")
     planning, working = threading.Event(), threading.Event()
@@ -67,7 +71,7 @@ def test_start_a_run_watch_it_grow_approve_it_and_see_it_finish(browser, tmp_pat
         page = signed_in(browser, client)
         page.get_by_role("link", name="Start a run").click()
         page.get_by_label("request").fill("新恒温器")
-        press(page, "Start")
+        send(page, "Start")
         has_status(page, "running")
         expect(page.locator("h1")).to_have_text("新恒温器")
         expect(page.locator(".node .name")).to_have_text(["research", "draft", "post"])
@@ -80,14 +84,14 @@ def test_start_a_run_watch_it_grow_approve_it_and_see_it_finish(browser, tmp_pat
         expect(page.locator(".node.running .name")).to_contain_text(["market", "pricing", "feedback"])
         assert page.evaluate("window.sameDocument")
         expect(page.locator("#note textarea")).to_be_focused()
-        press(page, "Send")
-        page.wait_for_url("**tab=conversation")
+        send(page, "Send")
+        assert page.url.endswith("tab=conversation")
         working.set()
 
         expect(page.locator(".question .proposal")).to_contain_text("It turns the heat down")
         expect(page.locator("#conversation")).to_contain_text("@writer Please revise draft.")
         assert "Mention the price." in model.prompts("writer")[0]
-        press(page, "Approve")
+        send(page, "Approve")
         has_status(page, "succeeded")
         expect(page.locator(".deliverable h1")).to_have_text("A thermostat that learns your week")
         assert page.faults == []
@@ -110,12 +114,10 @@ def test_look_into_a_task_mark_the_run_and_download_its_audit_package(browser, t
         page.locator(".call > summary").first.click()
         expect(page.locator(".call[open]")).to_contain_text("Buyers care most about comfort")
 
-        # Chromium waits 20 s behind a request for the same address that may be cached.
         page.goto(f"/runs/{run}")
-        page.context.new_page().goto(page.url, timeout=15_000)
         unfold(page, "Mark it")
         page.get_by_label("Why").fill("Too short.")
-        press(page, "Bad")
+        send(page, "Bad")
         expect(page.locator("#marks")).to_contain_text("bad admin Too short.")
         with page.expect_download() as download:
             page.get_by_role("link", name="Audit package").click()
@@ -134,10 +136,6 @@ def test_each_kind_of_question_is_answered_from_the_inbox(browser, tmp_path):  #
         def card(kind):
             return page.locator(".question", has=page.locator("header .status", has_text=kind))
 
-        def send(kind, button):
-            with page.expect_navigation():
-                press(card(kind), button)
-
         review = card("Review")
         expect(review).to_contain_text("It was rejected 2 times")
         expect(review.locator(".changes")).to_have_text("title Mend: Which tone?")
@@ -149,7 +147,7 @@ def test_each_kind_of_question_is_answered_from_the_inbox(browser, tmp_path):  #
         unfold(review, "Edit it first")
         expect(review.get_by_role("button", name="Accept", exact=True)).to_be_hidden()
         review.locator("[name='value.title']").fill("By hand")
-        send("Review", "Accept with these edits")
+        send(review, "Accept with these edits")
 
         expect(card("Approval").locator(".odd-note")).to_be_visible()
         unfold(card("Approval"), "Edit it first")
@@ -158,22 +156,22 @@ def test_each_kind_of_question_is_answered_from_the_inbox(browser, tmp_path):  #
         press(card("Approval"), "Approve with these edits")
         expect(card("Approval").get_by_role("alert")).to_contain_text("does not fit")
         card("Approval").get_by_role("spinbutton").fill("3")
-        send("Approval", "Approve with these edits")
+        send(card("Approval"), "Approve with these edits")
 
         card("Your input").locator("[name='value.name']").fill("007")
         card("Your input").locator("[name='value.age']").fill("0")
         card("Your input").locator("[name='value.member']").select_option("false")
-        send("Your input", "Send")
+        send(card("Your input"), "Send")
         expect(card("divided")).to_contain_text("In dispute: Whose fault it is.")
-        send("divided", "Adopt the answer of right")
+        send(card("divided"), "Adopt the answer of right")
         expect(card("A role asks").locator(".proposal")).to_contain_text("Which tone?")
         unfold(card("A role asks"), "Give an answer of your own")
         card("A role asks").get_by_label("Your words").fill("{warm}")
-        send("A role asks", "Send")
+        send(card("A role asks"), "Send")
         unfold(card("failed"), "Retry with instructions")
         card("failed").get_by_label("Your words").fill("Be brave")
-        send("failed", "Send")
-        send("Plan", "Approve")
+        send(card("failed"), "Send")
+        send(card("Plan"), "Approve")
         expect(page.get_by_text("Nothing is waiting for you")).to_be_visible()
 
         output = client.wait(run)["output"]
@@ -188,7 +186,7 @@ def test_each_kind_of_question_is_answered_from_the_inbox(browser, tmp_path):  #
 
 def test_of_two_people_one_wins_and_the_other_is_told(browser, team, tmp_path):
     agency = team(PAYING, tools=PAY)
-    token = cli("tokens", "add", "bo", "--scope", "read,answer").stdout.strip()
+    token = new_token("bo", "read", "answer")
     with served_here(agency.folder) as client:
         client.wait(first := client.start({"amount": 5}), "waiting")
         client.wait(client.start({"amount": 900}), "waiting")
@@ -218,9 +216,24 @@ def test_a_question_that_has_just_appeared_takes_no_tap(browser, team):
         run = client.start({"amount": 5})
         expect(page.locator(".question")).to_be_visible()
         assert page.evaluate("window.atFirst") == "none"
-        press(page, "Approve")
+        send(page, "Approve")
         client.wait(run)
         expect(page.locator("#answered")).to_be_visible()
+
+
+def test_an_open_page_waits_for_news_outside_the_browsers_cache(browser, team):
+    """Within it, Chromium would hold up another tab at the same address for 20 s."""
+
+    @web.middleware
+    async def watch(request, handler):
+        if "Seen" in request.headers:
+            waits.append(request.headers.get("Cache-Control"))
+        return await handler(request)
+
+    waits, parts = [], [*PARTS, lambda service: service.app.middlewares.append(watch)]
+    with served_here(team(PAYING, tools=PAY).folder, parts=parts) as client:
+        signed_in(browser, client)
+        assert until(lambda: waits)[0] == "no-cache"
 
 
 def test_fork_from_a_task_and_with_its_output_edited(browser, team):
@@ -229,29 +242,30 @@ def test_fork_from_a_task_and_with_its_output_edited(browser, team):
     with served_here(agency.folder, model=model) as client:
         client.wait(run := client.start())
         page = signed_in(browser, client, f"/runs/{run}?task=two")
-        press(page, "Fork from here")
+        send(page, "Fork from here")
         expect(page.locator("#changes .value")).to_have_text("one reused two redone", use_inner_text=True)
         expect(page.locator("#changes ins")).to_contain_text("New.")
 
         page.locator("#heading").get_by_role("link", name=run).click()
+        page.wait_for_url(f"/runs/{run}")
         page.locator(".graph a", has_text="first").click()
         unfold(page, "Fork with its output edited")
         page.locator("#fork textarea").fill("Twice.")
-        press(page, "Fork with these edits")
+        send(page, "Fork with these edits")
         expect(page.locator(".deliverable")).to_contain_text("Newer.")
     assert "Twice." in model.prompts("second")[-1]
 
 
-def test_a_link_leads_through_signing_in_and_the_page_outlives_its_server(browser, team):
+def test_a_link_leads_through_signing_in_and_the_page_outlives_its_server(browser, team, port):
     agency = team(PAYING, tools=PAY)
-    with served(agency.folder) as client:
+    with served(agency.folder, port=port) as client:
         client.wait(run := client.start({"amount": 5}), "waiting")
         page = signed_in(browser, client, f"/runs/{run}")
         assert page.url == f"{client.url}/runs/{run}"
         page.evaluate("window.sameDocument = true")
     expect(page.locator("#connection")).to_contain_text("cannot be reached")
     assert cli("stop", run).returncode in (0, 1)
-    with served(agency.folder, port=client.url.rpartition(":")[2]) as client:
+    with served(agency.folder, port=port) as client:
         has_status(page, "stopped")
         expect(page.locator("#connection")).to_be_empty()
         question = client.get("/api/questions").json[0]["id"]
@@ -266,13 +280,12 @@ def test_stop_a_run_and_resume_one_with_more_budget(browser, team):
     with served_here(agency.folder, model=(model := Script(w=held(lambda _: {"text": "Done."}, gate)))) as client:
         page = signed_in(browser, client, f"/runs/{client.start()}")
         until(lambda: model.requests)
-        with page.expect_navigation():
-            press(page, "Stop")
+        send(page, "Stop")
         expect(page.locator("#reason")).to_contain_text("admin stopped it")
         gate.set()
         unfold(page, "Resume")
         page.get_by_label("Model calls").fill("9")
-        press(page, "Resume the run")
+        send(page, "Resume the run")
         has_status(page, "succeeded")
         expect(page.locator("#figures")).to_contain_text("/ 9")
 
@@ -327,6 +340,7 @@ def test_language_and_time_zone_follow_the_browser(browser, team):
         days = [page.locator(".question > header time").inner_text()[:10] for page in (east, west)]
         assert days[0] > days[1]
         east.get_by_role("link", name="English").click()
+        expect(east.locator("h1")).to_have_text("Inbox")
         east.goto(f"/runs?since={days[0]}&until={days[0]}")
         expect(east.locator(".runs .status")).to_have_text("waiting")
         east.goto(f"/runs?until={days[1]}")

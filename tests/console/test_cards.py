@@ -21,9 +21,24 @@ def send(what: object) -> object:
     return what
 
 @tool(approval="none")
+def refuse() -> int:
+    "Fails."
+    raise ValueError("no")
+
+@tool(effect="read")
+def look() -> int:
+    "Looks."
+    return 1
+
+@tool(effect="read")
+def blind() -> int:
+    "Fails to look."
+    raise ValueError("no")
+
+@tool(approval="none")
 def hang() -> int:
     "Outlasts its time."
-    time.sleep(1)
+    time.sleep(60)
 """
 SENDING = "input: {what: {type: object}}\nflow: {sent: {tool: send, with: {what: '{{ input.what }}'}}}"
 RARER = """
@@ -64,9 +79,33 @@ def rarer_team(folder):
     )
 
 
+def writes_that_go_wrong(folder):
+    """Leaves open the questions about a write that was not verified, not undone, or made or tried before."""
+    for looking in ("blind", "look"):
+        verify = f"{{tool: {looking}, assert: 'false', within: 0.001}}"
+        step = f"{{tool: send, with: {{what: 1}}, approval: none, verify: {verify}, undo: {{tool: refuse}}}}"
+        Team(folder, f"flow: {{once: {step}}}", TOOLS).run()
+    team = Team(folder, "flow: {again: {role: w}}", w="---\ntools: [refuse]\n---\nTry.")
+    team.run(model=Script(w=[Call("refuse", {})] * 2))
+    for tool in ("send, with: {what: 1}", "refuse"):
+        team = Team(folder, f"flow: {{once: {{tool: {tool}, approval: none, on_failure: skip}}}}")
+        origin = team.run().run
+        with served_here(folder) as client:
+            first = forked(client, origin)
+            client.post(f"/api/questions/{first['questions'][0]['id']}/answer", {"choice": "repeat"})
+            client.wait(first["run"])
+            forked(client, origin)
+            forked(client, first["run"])
+
+
+def forked(client, run):
+    page = submit(client, f"/runs/{run}/forks", {"step": "once"}).headers["Location"]
+    return client.wait(page.removeprefix("/runs/"), "waiting")
+
+
 def cards(client, language):
     """Each open question, with its card's HTML."""
-    page = "".join(client.get(f"/?page={n}&lang={language}").text for n in (1, 2))
+    page = "".join(client.get(f"/?page={n}&lang={language}").text for n in (1, 2, 3, 4))
     return [
         (one, re.search(rf'question" id="{one["id"]}".*?<aside><h3>', page, re.DOTALL)[0])
         for one in client.get("/api/questions").json
@@ -84,6 +123,8 @@ def test_every_kind_of_question_has_a_chinese_title_and_buttons_that_say_what_th
     paused = changing.run(pause_before=["lost"])
     changing.write("tools.py", (changing.folder / "tools.py").read_text() + "# edited\n")
     changing.answer(paused, "continue")
+
+    writes_that_go_wrong(tmp_path / "writing")
 
     with served_here(rarer.folder) as client:
         shown = cards(client, "zh")

@@ -2,6 +2,7 @@
 
 import json
 import re
+import time
 from concurrent.futures import ThreadPoolExecutor
 from html import unescape
 from itertools import chain
@@ -11,7 +12,7 @@ import pytest
 from console_support import FORM, submit
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from server_support import served_here
+from server_support import new_token, served_here
 from stand_ins import chat, stand_in
 from support import Team, cli
 
@@ -57,8 +58,9 @@ def waiting(client, text="hello"):
     return run, f"/runs/{run}/questions/{question}"
 
 
-def new_token(name, scopes):
-    return cli("tokens", "add", name, "--scope", scopes).stdout.strip()
+def at_noon():
+    """The header of a browser whose day will not change during the test."""
+    return {"Cookie": f"agency_zone=Etc/GMT{time.gmtime().tm_hour - 12:+}"}
 
 
 def test_nothing_is_shown_without_a_token(client):
@@ -109,7 +111,11 @@ def test_a_form_needs_its_sessions_key_and_the_servers_origin(client):
 
 def test_each_page_and_form_needs_the_scope_of_its_api_call(client):
     run, path = waiting(client)
-    reader, answerer, starter = new_token("a", "read"), new_token("b", "read,answer"), new_token("c", "read,start")
+    reader, answerer, starter = (
+        new_token("a", "read"),
+        new_token("b", "read", "answer"),
+        new_token("c", "read", "start"),
+    )
     paths = [
         path,
         "/agencies/team/runs",
@@ -118,7 +124,7 @@ def test_each_page_and_form_needs_the_scope_of_its_api_call(client):
     assert {submit(client, one, {"choice": "approve"}, token=reader).status for one in paths} == {403}
     assert {submit(client, paths[-1], {"step": "sent"}, token=one).status for one in (answerer, starter)} == {403}
     pages = ("/", "/runs", f"/runs/{run}", f"/runs/{run}/audit.zip", "/agencies", "/agencies/team")
-    blind = new_token("e", "start,answer")
+    blind = new_token("e", "start", "answer")
     assert {client.get(one, token=blind, headers=how).status for one in pages for how in ({}, {"Seen": ""})} == {403}
     assert submit(client, path, {"choice": "approve"}, token=starter).status == 403
     assert submit(client, "/agencies/team/runs", {"value.text": "x"}, token=answerer).status == 403
@@ -161,7 +167,7 @@ def test_a_write_of_unknown_outcome_is_settled_with_its_result(team):
     @tool(approval="none")
     def send() -> int:
         "Sends."
-        time.sleep(1)
+        time.sleep(60)
     """
     with served_here(team("tools: {send: {timeout: 0.05}}\nflow: {sent: {tool: send}}", tools=tools).folder) as client:
         run, path = waiting(client, None)
@@ -181,9 +187,9 @@ def test_runs_and_questions_are_filtered_and_paged(client):
         older = re.search(r'href="([^"]+)">Older', text)
         return re.findall(r'<tr id="(r-\w+)"', text) + (listed(unescape(older[1])) if older else [])
 
-    assert listed("/runs?agency=team&status=") == runs[::-1]
-    assert listed("/runs?status=waiting") == runs[:0:-1]
-    assert listed("/runs?status=stopped&since=0001-01-01&until=9999-12-31") == runs[:1]
+    assert listed("/runs?agency=team&outcome=") == runs[::-1]
+    assert listed("/runs?outcome=waiting") == runs[:0:-1]
+    assert listed("/runs?outcome=stopped&since=0001-01-01&until=9999-12-31") == runs[:1]
     assert listed("/runs?agency=other") == []
     pages = [re.findall(r'question" id="(q-\w+)"', client.get(f"/?page={n}").text) for n in range(1, 8)]
     assert [id for page in pages for id in page] == [one["id"] for one in client.get("/api/questions").json]
@@ -193,7 +199,7 @@ def test_a_wrong_address_or_body_gets_a_page_that_says_so(client):
     run, path = waiting(client)
     for address, status in {
         "/runs/r-1": 404, "/runs/r-1/audit.zip": 404, "/agencies/taem": 404, f"/runs/{run}?task=x": 404,
-        "/runs?since=soon": 400, "/runs?status=fine": 400, "/?page=0": 400, f"/runs/{run}?tab=x": 400,
+        "/runs?since=soon": 400, "/runs?outcome=fine": 400, "/?page=0": 400, f"/runs/{run}?tab=x": 400,
     }.items():  # fmt: skip
         reply = client.get(address, headers={"Cookie": "agency_zone=../x"})
         assert (reply.status, "That did not work" in reply.text) == (status, True), address
@@ -201,6 +207,24 @@ def test_a_wrong_address_or_body_gets_a_page_that_says_so(client):
     assert client.post(path, b"choice=\xff", headers=FORM).status == 400
     for end, fields in (("marks", {"mark": "fine"}), ("notes", {}), ("forks", {"step": "x"}), ("forks", {})):
         assert submit(client, f"/runs/{run}/{end}", fields).status == 400, end
+
+
+def test_a_refusal_is_explained_in_chinese(client):
+    (run, path), chinese = waiting(client), {"Accept-Language": "zh-CN"}
+    replies = [
+        *(client.get(one, headers=chinese) for one in ("/agencies/taem", f"/runs/{run}?task=x", "/runs?since=soon")),
+        submit(client, path, {"choice": "approve"}, chinese, token=new_token("bo", "read")),
+        submit(client, path, {"choice": "approve", "how": "whole", "value": '{"text": 1}'}, chinese),
+        submit(client, path, {"choice": "approve", "how": "whole", "value": "{"}, chinese),
+        submit(client, "/agencies/team/runs", {}, chinese),
+        submit(client, f"/runs/{run}/notes", {"task": "sent", "text": "Hurry."}, chinese),
+        submit(client, f"/runs/{run}/resume", {"value.tokens": "-1"}, chinese),
+        submit(client, f"/runs/{run}/notes", {}, chinese),
+    ]
+    said = [unescape(re.search(r'role="alert">(.*?)</p>', reply.text, re.DOTALL)[1]) for reply in replies]
+    assert [text for text in said if re.search("[a-z]", text.splitlines()[0])] == []
+    assert "'text' is missing" in said[6]
+    assert said[-1] == "补充说明是空的。\n请写下该角色需要知道的内容。"
 
 
 def test_a_run_of_an_agency_that_is_not_served_is_shown_but_not_forked(client, tmp_path):
@@ -245,7 +269,7 @@ def test_an_agency_charts_what_its_runs_cost(team):
         agency = team(f"models: {{default: {model}}}\nflow: {{one: {{role: w}}}}", w="Work.")
         with served_here(agency.folder) as client:
             run, *_ = (client.wait(client.start())["run"] for _ in range(3))
-            text, shown = client.get("/agencies/team").text, client.get(f"/runs/{run}").text
+            text, shown = client.get("/agencies/team", headers=at_noon()).text, client.get(f"/runs/{run}").text
     assert "<b>$0.0470</b>" in shown and "$0.14 in 14 days" in text and "<b>$2.00</b>" in text
     assert [round(float(one)) for one in re.findall(r'<rect width="22" height="([^"]+)', text)] == [0] * 13 + [100]
 
@@ -255,6 +279,8 @@ def test_a_run_that_ended_short_of_its_aim_is_not_shown_as_succeeded(team):
         client.wait(run := client.start())
         for path in ("/runs", f"/runs/{run}"):
             assert re.findall(r'class="status (\w+)', client.get(path).text) == ["escalated"]
+        assert [run in client.get(f"/runs?outcome={one}").text for one in ("escalated", "succeeded")] == [True, False]
+        assert "0 succeeded, □ 0 failed, 1 others" in client.get("/agencies/team").text
 
 
 def test_skipped_steps_are_explained_at_the_top_only_where_they_leave_no_output(team):

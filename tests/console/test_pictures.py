@@ -49,6 +49,8 @@ def test_the_critical_path_takes_the_slow_branch_and_waiting_takes_no_time(team)
     agency = team(DIAMOND, quick="Go.", slow="Go.")
 
     async def slow(request):
+        while len(model.requests) < 3:  # noqa: ASYNC110
+            await asyncio.sleep(0.01)
         await asyncio.sleep(0.3)
         return {"text": "late"}
 

@@ -1,28 +1,21 @@
-import asyncio
 import json
 import re
+import socket
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
 
 import jsonschema_rs
 import pytest
-from server_support import TOKEN, served, served_here, until
+from server_support import TOKEN, held, new_token, served, served_here, until
 from support import cli, stored_bytes
 
 from agency_agents import Script
 from agency_agents.errors import UsageError
 from agency_agents.store import tokens
-from agency_agents.store.store import Store
 
 ECHO = "input: {text: string}\nflow:\n  said: {value: '{{ input.text }}'}\n"
 ASKS = "input: {text: string}\nflow:\n  tone: {ask: 'Tone for {{ input.text }}?'}\n"
 WRITES = "input: {text: string}\nflow:\n  draft: {role: writer, reads: [input]}\n"
-
-
-def token(name, *scopes):
-    with closing(Store()) as store:
-        return tokens.add(store.db, name, scopes)
 
 
 def events_in(text):
@@ -30,14 +23,8 @@ def events_in(text):
 
 
 def gated():
-    """A model that replies once the gate is set."""
     gate = threading.Event()
-
-    async def writer(request):
-        await asyncio.to_thread(gate.wait, 60)
-        return {"text": "done"}
-
-    return gate, Script(writer=writer)
+    return gate, Script(writer=held(lambda _: {"text": "done"}, gate))
 
 
 def test_a_run_is_started_shown_listed_and_counted(team):
@@ -62,7 +49,7 @@ def test_an_idempotency_key_starts_one_run(team):
         assert sorted(reply.status for reply in replies) == [200] * 7 + [202]
         assert len({reply.json["run"] for reply in replies}) == len(client.runs()) == 1
         assert (send("b").status, send("b").json["error"]["code"]) == (409, "key-reused")
-        assert send("b", token=token("other", "start")).status == 202
+        assert send("b", token=new_token("other", "start")).status == 202
 
 
 def test_bad_requests_say_what_is_wrong(team):
@@ -73,11 +60,12 @@ def test_bad_requests_say_what_is_wrong(team):
             ("POST", "/api/runs", {"agency": "team", "input": {"txt": "a"}}, 400, "change it to 'text'"),
             ("POST", "/api/runs", {"agency": "team", "inptu": "a"}, 400, "inptu"),
             ("POST", "/api/runs", b"{", 400, "truncated"),
-            ("POST", "/api/runs", b'{"agency": "\xff"}', 400, "does not fit"),
+            ("POST", "/api/runs", b'{"agency": "\xff"}', 400, "not text"),
             ("POST", "/api/runs", b'{"input": {"a": ' + b"[" * 100_000, 400, "does not fit"),
             ("POST", "/api/runs", b" " * 10_000_001, 413, "10,000,000 bytes"),
             ("GET", "/api/runs?limit=0", None, 400, "limit"),
             ("GET", "/api/runs?status=done", None, 400, "status"),
+            ("GET", "/api/runs?after=r-1", None, 404, "r-1"),
             ("GET", "/api/runs/r-1", None, 404, "no run 'r-1'"),
             ("GET", "/api/runs/r%00", None, 400, "NUL"),
             ("GET", "/api/runs/r-1/events", None, 404, "no run 'r-1'"),
@@ -91,9 +79,19 @@ def test_bad_requests_say_what_is_wrong(team):
         assert client.runs() == []
 
 
+def test_a_caller_that_leaves_in_mid_body_is_no_error_of_the_servers(team, caplog):
+    with served_here(team(ECHO).folder) as client:
+        with socket.create_connection(("127.0.0.1", client.port)) as caller:
+            head = f"Host: localhost\r\nAuthorization: Bearer {TOKEN}\r\nContent-Length: 9\r\nExpect: 100-continue"
+            caller.sendall(f"POST /api/runs HTTP/1.1\r\n{head}\r\n\r\n".encode())
+            assert b"Continue" in caller.recv(100)
+        until(lambda: re.search('code="[45]', client.get("/metrics").text))
+    assert caplog.text == ""
+
+
 def test_every_route_needs_a_token_with_its_scope(team):
     with served_here(team(ECHO).folder) as client:
-        scoped = {scope: token(scope, scope) for scope in tokens.SCOPES}
+        scoped = {scope: new_token(scope, scope) for scope in tokens.SCOPES}
         for path, methods in client.get("/api/openapi.json").json["paths"].items():
             for method, operation in methods.items():
                 request = (method.upper(), re.sub(r"{\w+}", "x", path))
@@ -127,10 +125,10 @@ def test_other_hosts_and_origins_are_refused(team):
 
 def test_the_journal_names_the_token_and_the_first_answer_wins(team):
     with served_here(team(ASKS).folder) as client, ThreadPoolExecutor(4) as pool:
-        run = client.start("a", token=token("portal", "start"))
+        run = client.start("a", token=new_token("portal", "start"))
         client.wait(run, "waiting")
         (question,) = client.get("/api/questions").json
-        path, secret = f"/api/questions/{question['id']}/answer", token("值班", "answer")
+        path, secret = f"/api/questions/{question['id']}/answer", new_token("值班", "answer")
         assert client.post(path, {"choice": "approve"}).status == 400
         replies = pool.map(lambda text: client.post(path, {"choice": "answer", "value": text}, token=secret), "wxyz")
         statuses = dict(zip("wxyz", (reply.status for reply in replies), strict=True))
@@ -233,7 +231,8 @@ def test_an_edit_applies_to_new_runs_and_an_invalid_one_does_not(team):
             ("agency.yaml", flow + "name: other", 22, "restart"),
             ("agency.yaml", flow + "output: v + 1", 23, None),
         ]:
-            agency.write(name, text)
+            agency.write("next", text)
+            (agency.folder / "next").replace(agency.folder / name)  # or the server may read it half written
             assert client.wait(client.start())["output"] == output
             (offered,) = client.get("/api/agencies").json
             assert error in offered["error"] if error else offered["error"] is None
@@ -304,7 +303,7 @@ def test_mistakes_in_starting_are_explained(team):
     with pytest.raises(UsageError, match="change it to 'text'"), served_here(folder, input={"txt": "a"}):
         pass
     with served_here(folder) as client:
-        taken = cli("serve", folder, "--port", client.url.rpartition(":")[2])
+        taken = cli("serve", folder, "--port", client.port)
     assert taken.returncode == 2 and "cannot listen" in taken.stderr
 
 
@@ -326,9 +325,9 @@ def test_the_command_makes_a_token_and_stores_only_hashes(team):
 
 @pytest.mark.parametrize(("name", "scope"), [("admin", "read"), ("a b", "read"), ("ci", "write"), ("taken", "read")])
 def test_a_token_needs_a_free_name_and_known_scopes(name, scope):
-    token("taken", "start")
+    new_token("taken", "start")
     with pytest.raises(UsageError):
-        token(name, scope)
+        new_token(name, scope)
 
 
 def test_an_answer_that_is_too_deep_or_not_compressed_as_it_says_is_refused(team):

@@ -82,6 +82,12 @@ def test_plain_text_is_the_same_only_for_a_while(team, monkeypatch):
             assert client.post("/hooks/team", "[P1] 订单服务超时".encode("gbk"), headers=gbk).status == status
 
 
+def test_a_byte_order_mark_does_not_turn_json_into_text(team):
+    with served_here(team(ALERTS).folder) as client:
+        assert len(client.post("/hooks/team", '\ufeff{"alerts": ["a", "b"]}').json["runs"]) == 2
+        assert client.post("/api/runs", '\ufeff{"agency": "team", "input": "c"}').status == 202
+
+
 def test_a_body_that_cannot_be_read_starts_nothing(team):
     with served_here(team(ALERTS).folder) as client:
         for body, kind, status in [

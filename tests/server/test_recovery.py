@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 
-from server_support import served, served_here, until
+from server_support import PATIENCE, served, served_here, until
 from support import AGENCY
 
 from agency_agents import Script
@@ -38,14 +38,14 @@ def calls():
 
 def test_a_drain_finishes_calls_under_way_and_the_next_server_goes_on(team):
     folder = team(HELD, tools=TOOLS).folder
-    with served(folder) as client:
+    with served(folder, "--drain", 600) as client:
         run = client.start("a")
         until(calls)
         client.process.terminate()
         until(lambda: client.get("/api/health").status == 503)
         assert client.post("/api/runs", {"agency": "team", "input": "b"}).json["error"]["code"] == "draining"
         Path("go").touch()
-        assert client.process.wait(60) == 0
+        assert client.process.wait(PATIENCE) == 0
         assert calls() == ["a"] and "Traceback" not in client.log()
     with served_here(folder) as client:
         assert client.wait(run)["output"] == "a2"

@@ -1,3 +1,4 @@
+import threading
 import time
 from contextlib import contextmanager
 from datetime import datetime
@@ -6,8 +7,9 @@ from itertools import takewhile
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from server_support import served_here, until
+from server_support import held, served_here, until
 
+from agency_agents import Script
 from agency_agents.definition.agency import Schedule
 from agency_agents.definition.triggers import last_tick, ticks
 from agency_agents.errors import UsageError
@@ -26,9 +28,9 @@ def utc(text):
 
 
 @contextmanager
-def clocked(agency):
+def clocked(agency, model=None):
     """A server whose `.at(time)` looks at its schedule then, and returns how many runs that started."""
-    with served_here(agency.folder, parts=(access.attach, api.attach)) as client:
+    with served_here(agency.folder, model=model, parts=(access.attach, api.attach)) as client:
 
         def at(when):
             before, now = len(client.runs()), utc(when) if isinstance(when, str) else when
@@ -96,6 +98,21 @@ def test_a_question_that_nobody_answers_does_not_stop_a_daily_run(team):
     with clocked(team(daily(flow="input: {text: string}\nflow: {tone: {ask: 'Tone?'}}\n"))) as client:
         assert [client.at(f"2027-03-0{day}T10:00") for day in (1, 2, 3, 4)] == [0, 1, 1, 1]
         assert len(client.get("/api/questions").json) == 3
+
+
+def test_a_run_that_is_answered_days_late_takes_turns_with_a_later_one(team):
+    flow = "input: {text: string}\nflow: {tone: {ask: 'Tone?'}, draft: {role: writer, reads: [tone]}}\n"
+    model = Script(writer=held(lambda _: {"text": "done"}, gate := threading.Event()))
+    with clocked(team(daily(flow=flow), writer="Write."), model) as client:
+        assert [client.at(f"2027-03-0{day}T10:00") for day in (1, 2, 3)] == [0, 1, 1]
+        late, today = client.get("/api/questions").json
+        client.post(f"/api/questions/{today['id']}/answer", {"choice": "answer", "value": "dry"})
+        until(lambda: model.requests)
+        client.post(f"/api/questions/{late['id']}/answer", {"choice": "answer", "value": "warm"})
+        with client.open("GET", f"/api/runs/{late['run']}/events") as stream:
+            assert b'"wait"' in next(line for line in stream if b'"wait"' in line or b"CallStarted" in line)
+        gate.set()
+        assert client.wait(late["run"])["output"] == {"text": "done"}
 
 
 def test_a_tick_that_could_not_start_is_not_lost_and_an_edit_invents_none(team):

@@ -21,7 +21,7 @@ _STATUS = {
     "unauthorized": 401, "bad-host": 403, "bad-origin": 403, "forbidden": 403,
     "unknown-agency": 404, "unknown-run": 404, "unknown-page": 404, "no-webhook": 404, "pruned": 410,
     "unknown-question": 409, "too-late": 409, "owned": 409, "ended": 409, "other-mode": 409, "key-reused": 409,
-    "too-large": 413,
+    "stopped": 409, "too-large": 413,
 }  # fmt: skip
 _HEADERS = {"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"}
 
@@ -44,7 +44,7 @@ def attach(service: Service) -> None:
             return await handler(request)
         except web.HTTPRequestEntityTooLarge:
             return failure(UsageError("too-large", f"the body is over {MAX_BODY_BYTES:,} bytes", "send less"))
-        except web.RequestPayloadError:
+        except (web.RequestPayloadError, ConnectionResetError):  # in the second case nobody is left to read this
             return failure(UsageError("bad-request", "the body does not fit its headers", "check its Content-Encoding"))
         except (web.HTTPNotFound, web.HTTPMethodNotAllowed) as error:
             cause = f"there is no {request.method} {request.path}"
@@ -56,6 +56,14 @@ def attach(service: Service) -> None:
 
     service.credentials.append(from_header)
     service.app.middlewares.append(guard)
+
+
+async def text_of(request: web.Request) -> str:
+    """The body, without the byte order mark that files from Windows begin with."""
+    try:
+        return (await request.text()).removeprefix("\ufeff")
+    except (UnicodeError, LookupError):
+        raise UsageError("bad-request", "the body is not text", "send UTF-8, or name its charset") from None
 
 
 def reply(value: Any, status: int = 200) -> web.Response:

@@ -83,11 +83,10 @@ class Health(Struct):
 async def start_run(service: Service, request: web.Request, asked: Start) -> web.Response:
     """Start a run. It is on disk when this replies. The same Idempotency-Key gives the same run."""
     agency, by = await service.agency(asked.agency), request[CALLER].name
-    input = service.outside_input(agency, asked.input)
+    input = service.caller_input(agency, asked.input)
     key = request.headers.get("Idempotency-Key")
     name = service.name_for("key", agency, by, key.encode(errors="replace")) if key else None
-    # A webhook's token works here too, so this door must not make its text trusted.
-    run, new = await service.start(agency, input, by=by, name=name, outside=bool(agency.webhook))
+    run, new = await service.start(agency, input, by=by, name=name)
     if not new:
         first = service.store.state(run)
         if prepare_input(first.agency, input, twin=first.start.twin is not None) != first.input:

@@ -2,20 +2,19 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import asynccontextmanager
 
 from aiohttp import web
 from yarl import URL
 
 from agency_agents.errors import SetupError
 from agency_agents.runtime.runner import Runner
-from agency_agents.server import access, api, metrics, schedules, upkeep
+from agency_agents.server import access, api, chat, metrics, schedules, upkeep
 from agency_agents.server.console import routes
 from agency_agents.server.service import Service, Settings, explained
-from agency_agents.server.telling import telling
 
 Part = Callable[[Service], None]
-PARTS: tuple[Part, ...] = (access.attach, api.attach, routes.attach, metrics.attach, upkeep.attach, schedules.attach)
+PARTS: list[Part] = [part.attach for part in (access, api, routes, metrics, upkeep, schedules, chat)]
 
 
 @asynccontextmanager
@@ -37,21 +36,19 @@ async def serving(
     http = web.AppRunner(service.app, access_log=None, shutdown_timeout=2, handler_cancellation=False)
     await http.setup()
     tasks = []
-    async with AsyncExitStack() as stack:
-        try:
-            await _listen(service, http)
-            await stack.enter_async_context(telling(runner, service.agencies, service.url, twin=settings.twin, say=say))
-            tasks = [asyncio.create_task(_reported(service, work)) for work in service.work]
-            yield service
-        finally:
-            service.draining = True
-            await runner.drain(settings.drain_seconds)
-            service.closed = True
-            await http.cleanup()
-            for task in tasks:
-                task.cancel()
-            await asyncio.gather(*tasks, return_exceptions=True)
-            await runner.drain(0)  # those that were being started all this while
+    try:
+        await _listen(service, http)
+        tasks = [asyncio.create_task(_reported(service, work)) for work in service.work]
+        yield service
+    finally:
+        service.draining = True
+        await runner.drain(settings.drain_seconds)
+        service.closed = True
+        await http.cleanup()
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
+        await runner.drain(0)  # those that were being started all this while
 
 
 async def _listen(service: Service, http: web.AppRunner) -> None:

@@ -1,4 +1,4 @@
-"""What a caller over HTTP may give an agency in service."""
+"""The folders that a caller over HTTP may name: those under their field's `root`."""
 
 from collections.abc import Mapping
 from contextlib import suppress

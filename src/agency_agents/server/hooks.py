@@ -15,7 +15,7 @@ from agency_agents.definition.expressions import ExpressionError, evaluate, path
 from agency_agents.definition.inputs import first_field, is_deeper
 from agency_agents.definition.yaml_tree import MAX_DEPTH
 from agency_agents.errors import AgencyError, UsageError
-from agency_agents.server.access import CALLER, reply
+from agency_agents.server.access import CALLER, reply, text_of
 from agency_agents.server.service import Service, Started
 from agency_agents.services.served import fields_of
 from agency_agents.values import as_text, shorten
@@ -59,11 +59,7 @@ async def receive(service: Service, request: web.Request) -> web.Response:
 
 
 async def _body(request: web.Request) -> Any:
-    try:
-        text = await request.text()
-    except (UnicodeDecodeError, LookupError):
-        raise UsageError("bad-request", "the body is not text", "send UTF-8, or name its charset") from None
-    if not text.strip():
+    if not (text := await text_of(request)).strip():
         raise UsageError("bad-request", "the body is empty", "send JSON or text")
     try:
         body = msgspec.json.decode(text)
@@ -100,8 +96,8 @@ async def _start(service: Service, agency: Agency, hook: Webhook, scope: dict[st
                 if service.store.state(earlier).start.at > now - window:
                     return Started(earlier, False)
         name = f"{name}-{slot}"
-    input = service.outside_input(agency, _input(agency, hook, scope))
-    return await service.start(agency, input, by=by, name=None if window == 0 else name, outside=True)
+    input = service.caller_input(agency, _input(agency, hook, scope))
+    return await service.start(agency, input, by=by, name=None if window == 0 else name)
 
 
 def _identity(hook: Webhook, scope: dict[str, Any]) -> tuple[Any, float | None]:

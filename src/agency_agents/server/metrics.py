@@ -7,6 +7,7 @@ from aiohttp import web
 from agency_agents.core import events as ev
 from agency_agents.core.state import RunState
 from agency_agents.server.service import Service
+from agency_agents.store import stamps
 
 _FAMILIES = {
     "runs_started_total": ("counter", "Runs started."),
@@ -58,7 +59,7 @@ async def scrape(service: Service, request: web.Request) -> web.Response:
         **service.app[_COUNTS],
         ("runs_under_way",): service.under_way,
         ("queue_limit",): service.settings.queue,
-        ("questions_open",): len(service.store.inbox()),
+        ("questions_open",): stamps.of_inbox(service.store.db)[0],
         **{("definition_valid", "agency", name): int(not served.error) for name, served in service.agencies.items()},
     }
     lines: list[str] = []

@@ -10,7 +10,7 @@ import msgspec
 from aiohttp import web
 
 from agency_agents.errors import UsageError
-from agency_agents.server.access import Failure
+from agency_agents.server.access import Failure, text_of
 from agency_agents.server.service import ANY, Service
 
 _JSON = "application/json"
@@ -37,8 +37,8 @@ def mount(service: Service, endpoint: Endpoint) -> None:
             if endpoint.query:
                 given.append(msgspec.convert(dict(request.query), endpoint.query, strict=False))
             if endpoint.body and endpoint.body is not object:
-                given.append(msgspec.json.decode(await request.read() or b"{}", type=endpoint.body))
-        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+                given.append(msgspec.json.decode(await text_of(request) or "{}", type=endpoint.body))
+        except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
             raise UsageError("bad-request", f"the request does not fit: {error}", "see /api/openapi.json") from None
         return await endpoint.handler(service, request, *given)
 

@@ -4,9 +4,10 @@ import time
 from functools import partial
 from typing import Any
 
+from agency_agents.core.events import BY_SCHEDULE
 from agency_agents.definition.agency import Agency
 from agency_agents.server.service import Service
-from agency_agents.services.ticking import BY, Ticker
+from agency_agents.services.ticking import Ticker
 
 _POLL_SECONDS = 0.25
 
@@ -26,6 +27,6 @@ def attach(service: Service) -> None:
 
 def ticker_of(service: Service) -> Ticker:
     async def start(agency: Agency, input: dict[str, Any], name: str) -> str:
-        return (await service.start(agency, input, by=BY, name=name)).run
+        return (await service.start(agency, input, by=BY_SCHEDULE, name=name)).run
 
     return Ticker(service.store, service.settings, start, service.say)

@@ -58,6 +58,7 @@ class Service:
         self.agencies: dict[str, Served] = {}
         self.app = web.Application(client_max_size=MAX_BODY_BYTES)
         self.scopes: dict[Handler, str] = {}
+        """What a token needs for each route."""
         self.credentials: list[Callable[[web.Request], str | None]] = []
         """Each looks for a token in a request, and gives its hash."""
         self.address = ""
@@ -67,8 +68,11 @@ class Service:
         self.work: list[Callable[[], Awaitable[None]]] = []
         """Each begins once the server listens, and is cancelled after the drain."""
         self.draining = self.closed = False
+        """A shutdown first drains the runs, and then closes the connections."""
         self._starting = 0
+        """Runs that have a place in the queue, and are not yet on disk."""
         self._naming: dict[str, asyncio.Event] = {}
+        """By name, for those that have one. A request for the same name waits for it."""
 
     # Adding to the server
 
@@ -125,7 +129,7 @@ class Service:
     def name_for(self, kind: str, agency: Agency, *identity: Any) -> str:
         return self.settings.name_for(kind, agency, *identity)
 
-    def outside_input(self, agency: Agency, given: str | Mapping[str, Any] | None) -> dict[str, Any]:
+    def caller_input(self, agency: Agency, given: str | Mapping[str, Any] | None) -> dict[str, Any]:
         """From a caller over HTTP, who may name only folders under their `root`."""
         named = {first_field(agency): given} if isinstance(given, str) else given or {}
         for name in named.keys() & self.fixed_fields(agency):
@@ -151,10 +155,10 @@ class Service:
             cause = f"{self.settings.queue:,} runs are under way, which is the limit"
             raise Busy("full", cause, "send it again shortly, or raise --queue")
 
-    async def start(
-        self, agency: Agency, input: Mapping[str, Any], *, by: str, name: str | None = None, outside: bool = False
-    ) -> Started:
-        """Returns once the run is on disk. Pass what a caller gave through `outside_input` first."""
+    async def start(self, agency: Agency, input: Mapping[str, Any], *, by: str, name: str | None = None) -> Started:
+        """Returns once the run is on disk. Pass what a caller gave through `caller_input` first."""
+        # A webhook's token can start a run through any door, so none of them may make its text trusted.
+        outside = bool(agency.webhook) and by != ev.BY_SCHEDULE
         twin, shadow = self.settings.twin, self.settings.shadow
         return await self._start(agency, input, Options(twin=twin, shadow=shadow, by=by, name=name, outside=outside))
 
@@ -190,11 +194,15 @@ class Service:
             if name:
                 self._naming.pop(name).set()
 
-    def answer(self, question: str, choice: str, value: Any = None, *, by: str) -> str:
-        """The answer is on disk when this returns the run's id. The first one wins."""
+    def answer(self, question: str, choice: str, value: Any = None, *, by: str, may_resume: bool = True) -> str:
+        """The answer is on disk when this returns the run's id. The first one wins.
+
+        An answer resumes a stopped run. Pass `may_resume=False` where the person may not know of the stop.
+        """
         if is_deeper(value, MAX_DEPTH):
             raise UsageError("too-deep", f"the answer is nested over {MAX_DEPTH} deep", "flatten it")
-        self._may_continue(self.store.question(question).run)
+        if self._may_continue(self.store.question(question).run).status == "stopped" and not may_resume:
+            raise UsageError("stopped", "the run has been stopped", "load its page; an answer there resumes it")
         run = self.runner.send_answer(question, choice, value, by=by)
         if not self.draining:  # else the next server finds the answer
             self.runner.wake(run, even_if_stopped=True)
@@ -210,13 +218,13 @@ class Service:
         if not self.runner.wake(run, budget=budget, even_if_stopped=True):
             raise StoreError("owned", f"run {run} is already under way", "wait for it, or stop it")
 
-    def fits_mode(self, twin: bool, shadow: bool) -> bool:
+    def fits_mode(self, start: ev.RunStarted) -> bool:
         """A server on twins or in shadow must not carry on a run that does more than that."""
-        return (twin or not self.settings.twin) and (twin or shadow or not self.settings.shadow)
+        return start.twin is not None or (not self.settings.twin and (start.shadow or not self.settings.shadow))
 
     def _may_continue(self, run: str) -> RunState:
         state = self.store.state(run)
-        if not self.fits_mode(state.start.twin is not None, state.start.shadow):
+        if not self.fits_mode(state.start):
             cause = f"this server has {'--twin' if self.settings.twin else '--shadow'}, and run {run} does not"
             raise UsageError("other-mode", cause, "use the command line, or a server without that option")
         return state

@@ -27,20 +27,17 @@ async def sign_out(site: Site, request: web.Request, form: Form) -> web.Response
 
 async def answer(site: Site, request: web.Request, form: Form) -> web.Response:
     run, id, choice = request.match_info["run"], request.match_info["question"], form.get("choice", "")
-    store, say = site.service.store, partial(rendering.translated, language(request))
+    service, by, say = site.service, request[CALLER].name, partial(rendering.translated, language(request))
     try:
-        question = store.question(id)
-        if form.get("status", "stopped") != "stopped" == store.status(question.run):
-            fix = say("Load the page again. An answer would resume it.")
-            raise UsageError("too-late", say("The run has been stopped since this page was loaded."), fix)
-        run = site.service.answer(id, choice, questions.value_of(question, choice, form), by=request[CALLER].name)
+        value = questions.value_of(service.store.question(id), choice, form)
+        run = service.answer(id, choice, value, by=by, may_resume=form.get("status", "stopped") == "stopped")
     except UsageError as error:
         state = site.follow(run).state
         if error.code == "unknown-question" and id in state.questions:
             first = state.answers.get(id)
-            cause = say("{} answered first, and chose “{}”.", first.by, first.choice) if first else say("It is closed.")
-            raise UsageError(error.code, cause, say("Your answer was not used.")) from None
-        if error.code == "bad-answer" and error.fix.startswith("agency answer"):
+            cause = say("{} answered first, and chose “{}”.", first.by, first.choice) if first else "It is closed."
+            raise UsageError(error.code, cause, "Your answer was not used.") from None
+        if error.fix.startswith(("agency ", "`agency ")):  # a command is no help in a browser
             raise UsageError(error.code, error.cause) from None
         raise
     return go(str(URL("/").with_query(answered=run)) if form.get("from") == "inbox" else f"/runs/{run}")
@@ -49,9 +46,9 @@ async def answer(site: Site, request: web.Request, form: Form) -> web.Response:
 async def start(site: Site, request: web.Request, form: Form) -> web.Response:
     service, by = site.service, request[CALLER].name
     agency = await service.agency(request.match_info["name"])
-    input = service.outside_input(agency, forms.read(agency_page.start_fields(service, agency), {}, form))
+    input = service.caller_input(agency, forms.read(agency_page.start_fields(service, agency), {}, form))
     name = service.name_for("form", agency, by, form["once"], input) if form.get("once") else None
-    started = await service.start(agency, input, by=by, name=name, outside=bool(agency.webhook))
+    started = await service.start(agency, input, by=by, name=name)
     return go(f"/runs/{started.run}")
 
 

@@ -21,6 +21,8 @@ def subject(input: dict[str, Any]) -> str:
 
 @dataclass
 class Seen:
+    """A run as of one commit."""
+
     state: RunState
     events: list[ev.AnyEvent]
     seq: int

@@ -16,8 +16,11 @@ from agency_agents.server.console.site import HEADERS, Site, language, zone
 from agency_agents.server.service import PUBLIC
 from agency_agents.store import listing, stamps
 
-_QUESTIONS, _RUNS = 10, 50
+_QUESTIONS, _RUNS, _NOTE_TARGETS = 10, 50, 200
 _ASSETS = {"console.css": "text/css", "console.js": "text/javascript", "icon.svg": "image/svg+xml"}
+
+
+Outcome = Literal[ev.Status, "escalated"]
 
 
 class Query(msgspec.Struct):
@@ -25,7 +28,7 @@ class Query(msgspec.Struct):
 
     page: Annotated[int, msgspec.Meta(ge=1, le=1_000_000)] = 1
     agency: str | None = None
-    status: ev.Status | None = None
+    outcome: Outcome | None = None
     since: date | None = None
     until: date | None = None
     after: str | None = None
@@ -63,8 +66,10 @@ def _rows(site: Site, request: web.Request) -> list[listing.Row]:
         day = min(max(day, date(1971, 1, 1)), date(2999, 1, 1))  # not every system has a time for the rest
         return datetime.combine(day + timedelta(later), time(), zone(request)).timestamp()
 
-    since, until, db = midnight(query.since, 0), midnight(query.until, 1), site.service.store.db
-    return listing.runs(db, _RUNS + 1, query.after, agency=query.agency, status=query.status, since=since, until=until)
+    return listing.runs(
+        site.service.store.db, _RUNS + 1, query.after,
+        agency=query.agency, outcome=query.outcome, since=midnight(query.since, 0), until=midnight(query.until, 1),
+    )  # fmt: skip
 
 
 async def runs(site: Site, request: web.Request) -> web.Response:
@@ -77,7 +82,7 @@ async def runs(site: Site, request: web.Request) -> web.Response:
         older=str(request.rel_url.update_query(after=rows[_RUNS - 1].run)) if rows[_RUNS:] else "",
         newest=str(request.rel_url.without_query_params("after")),
         agencies=sorted({*listing.agencies(service.store.db), *service.agencies}),
-        statuses=get_args(ev.Status),
+        outcomes=get_args(Outcome),
     )
 
 
@@ -98,7 +103,7 @@ async def run(site: Site, request: web.Request) -> web.Response:
     shown = run_page.head(seen, selected) | run_page.tab(seen, tab, selected, query.all, language(request))
     step = state.lineage(selected)[-1].card.step if selected else ""
     offered = {
-        "notes_for": run_page.open_to_notes(state),
+        "notes_for": state.open_to_notes()[:_NOTE_TARGETS],
         "limits": run_page.limits(state)[0],
         "edit": run_page.output_form(state, step)[0],
         "forkable": site.service.serves(state),

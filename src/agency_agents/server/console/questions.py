@@ -26,8 +26,19 @@ TITLES = {
     "panel": ("The panel at '{}' has no single conclusion above {}. Choose whose to adopt.",),
     "question": ("{} asks: {}",),
     "failure": ("'{}' ({}) failed: {}",),
-    "outcome": ("Did this write happen? Its outcome is unknown: {}",),
-    "repeat": ("At {} this run already made this write. Do it again?",),
+    "outcome": (
+        "Did this write happen? Its outcome is unknown: {}",
+        "The write was made, but could not be verified: {}",
+        "{}. Undoing the write failed too, so it still stands: {}",
+    ),
+    "repeat": (
+        "At {} this run already made this write. Do it again?",
+        "At {} this run already tried this write, and it failed ({}). Do it again?",
+        "This run is a fork of {}, which at {} already made this write",
+        "This run is a fork of {}, which at {} already tried this write, and it failed ({})",
+        "This run has a related fork, {}, which at {} already made this write",
+        "This run has a related fork, {}, which at {} already tried this write, and it failed ({})",
+    ),
     "stale": ("What '{}' read has changed, but it has already written. Run it again?",),
     "thrash": ("{} tasks were reopened, with nothing newly accepted. Go on?",),
     "depth": ("'{}' would split its goal again, at depth {} of {}: {}",),
@@ -45,6 +56,7 @@ def card(seen: Seen, question: Question, asked: float, language: str) -> dict[st
     )
     title, *why = text.strip().removesuffix("Its best guess:").split("\n") or [""]
     why = [line for line in why if line.partition(": ")[0] not in members]
+    title = _translated(question.kind, title.rstrip(":"), language)
     if len(title) > _TITLE:
         title, why = shorten(title, _TITLE), [title, *why]
     shown = {
@@ -54,7 +66,7 @@ def card(seen: Seen, question: Question, asked: float, language: str) -> dict[st
         "subject": subject(state.input),
         "start": state.start,
         "status": state.status,
-        "title": _translated(question.kind, title.rstrip(":"), language),
+        "title": title,
         "why": "\n".join(why).strip(),
         "proposal": _with_all_digits(question.proposal),
         "members": members,
@@ -77,7 +89,10 @@ def _with_all_digits(value: Any) -> Any:
 
 def _translated(kind: str, title: str, language: str) -> str:
     for form in TITLES.get(kind, ()):
-        if found := re.fullmatch("(.+?)".join(map(re.escape, form.split("{}"))), title):
+        first, *others = map(re.escape, form.split("{}"))
+        # Each gap but the last ends where the next words first occur, so a long line is read only once.
+        gaps = [f"(?>(.+?){words})" for words in others[:-1]]
+        if found := re.fullmatch("".join([first, *gaps, f"(.+){others[-1]}"]), title):
             return rendering.translated(language, form, *found.groups())
     return title
 

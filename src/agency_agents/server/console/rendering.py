@@ -41,6 +41,14 @@ def translated(language: str, text: str, *values: object) -> str:
     return text.format(*values) if values else text
 
 
+def problem(language: str, code: str, cause: str, fix: str) -> str:
+    """An error as a reader is told it. One that has no translation gets a sentence for its code, above the English."""
+    lines = [translated(language, cause), translated(language, fix)]
+    if language == "zh" and cause not in _chinese():
+        lines.insert(0, _chinese().get(f"[{code}]", ""))
+    return "\n".join(filter(None, lines))
+
+
 def render(template: str, language: str, zone: tzinfo | None, /, **values: Any) -> str:
     def when(at: float, form: str = "%Y-%m-%d %H:%M") -> str:
         return datetime.fromtimestamp(at, zone).strftime(form)
@@ -61,6 +69,7 @@ def _environment(language: str) -> minijinja.Environment:
     }
     known = {
         "_": partial(translated, language),
+        "problem": partial(problem, language),
         "language": language,
         "outcome_of": outcome_of,
         "box": {"width": layout.WIDTH, "height": layout.HEIGHT},

@@ -26,8 +26,6 @@ from agency_agents.views.revisions import revisions
 from agency_agents.views.self_check import self_check
 from agency_agents.views.timeline import timeline
 
-_MOST_OFFERED = 50
-
 
 def shared_page(store: Store, run: str) -> str:
     """Every tab and every task in one file, with no script, that loads nothing."""
@@ -121,14 +119,6 @@ def _checks(state: RunState, task: Task) -> list[str]:
         for key, value in asdict(check).items()
         if value is not None and key not in ("at", "message")
     ]
-
-
-def open_to_notes(state: RunState) -> list[str]:
-    """The steps and tasks of roles that have yet to finish."""
-    flow = state.agency.flow
-    steps = [name for name in flow if flow[name].role and (name not in state.steps or state.steps[name].open)]
-    tasks = [task.id for task in state.tasks.values() if task.state not in FINISHED and state.step_of(task).role]
-    return list(dict.fromkeys([*steps, *tasks[:_MOST_OFFERED]]))
 
 
 def limits(state: RunState) -> tuple[list[forms.Field], dict[str, Any]]:

@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,38 +12,39 @@ from slack_sdk.socket_mode.request import SocketModeRequest
 from slack_sdk.web.async_client import AsyncWebClient
 
 from agency_agents.errors import AgencyError
-from agency_agents.runtime.runner import Runner
-from agency_agents.server.slack_threads import AS_IT_IS, plain, preview, refusal
+from agency_agents.server.chat.slack_threads import AS_IT_IS, plain, preview, refusal
+from agency_agents.server.service import Service
 from agency_agents.views.conversation import language_of, words
 
 QUIET = logging.Logger("slack")
 """The SDK's lines hold the socket's address, which is a secret, and tracebacks. We say what matters."""
 QUIET.addHandler(logging.NullHandler())
+_CONNECT_SECONDS = 60
 
 
 @dataclass(frozen=True)
 class Buttons:
-    runner: Runner
+    service: Service
     web: AsyncWebClient
     channel: str
     people: Mapping[str, str]
     """By member id: the name for the journal, if one was given."""
-    say: Callable[[str], None]
 
     async def listen(self, app_token: str, pace: float) -> None:
-        client = SocketModeClient(app_token, QUIET, self.web, ping_interval=max(5 * pace, 1))
+        client = SocketModeClient(app_token, QUIET, self.web)
         client.socket_mode_request_listeners.append(self._received)
         try:
             failures = 0
-            while not client.wss_uri:
-                try:
-                    client.wss_uri = await client.issue_new_wss_url()
+            while True:
+                # The SDK also reconnects by itself, but would try an expired address for ever.
+                client.wss_uri = None
+                try:  # it does nothing while there is a connection
+                    await asyncio.wait_for(client.connect_to_new_endpoint(), _CONNECT_SECONDS)
+                    failures = 0
                 except Exception as error:
                     failures += 1
-                    self._warn("Slack's buttons are not connected yet", error)
-                    await asyncio.sleep(min(2**failures, 300) * pace)
-            await client.connect()  # type: ignore[no-untyped-call]
-            await asyncio.Event().wait()  # from here on the SDK reconnects by itself
+                    self._warn("Slack's buttons are not connected", error)
+                await asyncio.sleep((min(2**failures, 300) if failures else 3) * pace)
         finally:
             await client.close()  # type: ignore[no-untyped-call]
 
@@ -64,12 +65,11 @@ class Buttons:
             if user["id"] not in self.people:
                 raise AgencyError("not-listed", f"you may not answer: {user['id']} is not in AGENCY_SLACK_PEOPLE")
             # A name in Slack can be changed, and an id cannot.
-            run = self.runner.send_answer(question, choice, by=f"{name} (Slack {user['id']})")
+            run = self.service.answer(question, choice, by=f"{name} (Slack {user['id']})", may_resume=False)
         except AgencyError as error:
-            await self.web.chat_postEphemeral(channel=self.channel, user=user["id"], text=preview(error.cause))
+            await self.web.chat_postEphemeral(channel=self.channel, user=user["id"], text=preview(str(error)))
             return
-        self.runner.wake(run)
-        said = words("chose", language_of(self.runner.store.state(run)), name, choice)
+        said = words("chose", language_of(self.service.store.state(run)), name, choice)
         done = {"type": "context", "elements": [plain(said)]}
         blocks = [done if block["type"] == "actions" else block for block in message["blocks"]]
         await self.web.chat_update(
@@ -78,4 +78,4 @@ class Buttons:
 
     def _warn(self, what: str, error: Exception) -> None:
         why = f"Slack said {refusal(error)}" if isinstance(error, SlackApiError) else type(error).__name__
-        self.say(f"warning: {what}: {why}")
+        self.service.say(f"warning: {what}: {why}")

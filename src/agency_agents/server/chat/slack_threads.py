@@ -3,6 +3,7 @@
 import asyncio
 import html
 import zlib
+from dataclasses import dataclass, field
 from typing import Any
 
 from slack_sdk.errors import SlackApiError
@@ -11,24 +12,29 @@ from slack_sdk.web.async_client import AsyncWebClient
 from agency_agents.core.events import Question
 from agency_agents.core.state import RunState
 from agency_agents.errors import CallError
-from agency_agents.server.audience import Audience, Scope
-from agency_agents.server.notifying import summary
+from agency_agents.server.chat.audience import Audience, Told
+from agency_agents.server.chat.notifications import summary
+from agency_agents.server.service import Service
 from agency_agents.store.changes import Change
 from agency_agents.values import shorten
 from agency_agents.views.conversation import Line, language_of, name_of, words
 
-BACKLOG = 20
+_BACKLOG = 20
 """Runs that may wait for a thread. Beyond that, those that have ended are counted in one message."""
-THREAD_LINES = 100
+_THREAD_LINES = 100
 """After these, a thread gets only its questions, their answers and its end."""
 _TURN_LINES = 10
-"""Then it looks for new questions, which go first."""
+"""Of one run at a time. Then it looks for new questions, which go first."""
 _BLOCK_CHARS, _QUESTION_BLOCKS, _BUTTONS = 2900, 4, 25
 _ICONS = (
     "owl", "fox_face", "bear", "panda_face", "tiger", "koala", "penguin", "rabbit", "octopus", "dolphin", "cat",
     "dog", "frog", "elephant", "turtle", "bee", "whale", "horse", "wolf", "hamster", "lion_face", "parrot", "otter",
 )  # fmt: skip
-_NEVER_TAKEN = ("invalid_blocks", "msg_too_long", "msg_blocks_too_long", "cannot_reply_to_message", "thread_not_found")
+_NEVER_TAKEN = (
+    "invalid_blocks", "msg_too_long", "msg_blocks_too_long",
+    "cannot_reply_to_message", "thread_not_found", "restricted_action_thread_locked",
+)  # fmt: skip
+"""Slack's refusals of one message. To try it again would hold up all the others for ever."""
 AS_IT_IS: dict[str, Any] = {"parse": "none", "link_names": False}
 
 
@@ -58,21 +64,29 @@ def _buttons(question: Question, text: str) -> list[dict[str, Any]]:
     return [{"type": "actions", "elements": buttons}] if buttons and is_whole else []
 
 
+@dataclass(frozen=True)
+class Channel:
+    web: AsyncWebClient
+    id: str
+    has_buttons: bool
+    turn: asyncio.Lock = field(default_factory=asyncio.Lock)
+    """Slack takes about one message a second in a channel, whichever agency it is from."""
+
+
 class Threads(Audience):
-    def __init__(self, scope: Scope, web: AsyncWebClient, channel: str, turn: asyncio.Lock, answerable: bool) -> None:
-        """`turn` is shared by all who post in the channel, which takes about one message a second."""
-        super().__init__(scope, f"slack-{channel}")
-        self._web, self._channel, self._turn, self._answerable = web, channel, turn, answerable
+    def __init__(self, service: Service, agency: str, pace: float, channel: Channel) -> None:
+        super().__init__(service, agency, pace, f"slack-{channel.id}")
+        self._channel = channel
 
     async def tell(self, due: list[Change]) -> None:
         over = [change for change in due if change.ended and not self.told(change).thread]
-        if len(over) > BACKLOG:
-            text = summary(over, self.scope.address, language_of(self.read(over[0])[0]))
-            await self._post(self.scope.agency, "robot_face", text, _sections(text))
+        if len(over) > _BACKLOG:
+            text = summary(over, self.service.url, language_of(self.read(over[0])[0]))
             for change in over:
                 self.told(change).seq = change.seq
+            await self._post(Told(), self.agency, "robot_face", text, blocks=_sections(text))
             return
-        for change in due[:BACKLOG]:
+        for change in due[:_BACKLOG]:
             if await self._go_on(change):
                 break
 
@@ -82,42 +96,45 @@ class Threads(Audience):
         wanted = [
             (n, line)
             for n, line in enumerate(lines)
-            if n >= told.lines and (n < THREAD_LINES or line.kind in ("question", "answer", "end"))
+            if n >= told.lines and (n < _THREAD_LINES or line.kind in ("question", "answer", "end"))
         ]
         for n, line in wanted[:_TURN_LINES]:
-            ts = await self._say(state, line, told.thread)
-            told.thread, told.lines = told.thread or ts, n + 1
-            self.save()
+            told.lines = n + 1  # nothing is saved unless the message goes
+            await self._say(state, line, told)
         if len(wanted) <= _TURN_LINES:
             told.seq = change.seq
         return bool(wanted)
 
-    async def _say(self, state: RunState, line: Line, thread: str) -> str:
+    async def _say(self, state: RunState, line: Line, told: Told) -> None:
         blocks = _sections(line.text)
         is_open = line.kind == "question" and any(q.id == line.question for q in state.open_questions())
-        if is_open and self._answerable:
+        if is_open and self._channel.has_buttons:
             blocks += _buttons(state.questions[line.question], line.text)
         if line.kind in ("start", "question", "end"):
             link = f"<{html.escape(self.link(state.id), quote=False)}|{words('open', language_of(state), state.id)}>"
             blocks.append({"type": "context", "elements": [{"type": "mrkdwn", "text": link, "verbatim": True}]})
-        where = {"thread_ts": thread, "reply_broadcast": is_open} if thread else {}
-        return await self._post(name_of(state, line.speaker), _icon(state, line), line.text, blocks, **where)
+        where = {"thread_ts": told.thread, "reply_broadcast": is_open} if told.thread else {}
+        await self._post(told, name_of(state, line.speaker), _icon(state, line), line.text, blocks=blocks, **where)
 
-    async def _post(self, name: str, icon: str, text: str, blocks: list[dict[str, Any]], **where: Any) -> str:
-        async with self._turn:
-            await asyncio.sleep(self.scope.pace)  # first, so that the mark moves as soon as the message has gone
+    async def _post(self, told: Told, name: str, icon: str, text: str, **more: Any) -> None:
+        """A run's first message becomes its thread."""
+
+        async def send() -> None:
             try:
-                reply = await self._web.chat_postMessage(
-                    channel=self._channel, text=preview(text), blocks=blocks, username=shorten(name, 80),
-                    icon_emoji=f":{icon}:", mrkdwn=False, unfurl_links=False, unfurl_media=False, **AS_IT_IS, **where,
+                reply = await self._channel.web.chat_postMessage(
+                    channel=self._channel.id, text=preview(text), username=shorten(name, 80), icon_emoji=f":{icon}:",
+                    mrkdwn=False, unfurl_links=False, unfurl_media=False, **AS_IT_IS, **more,
                 )  # fmt: skip
+                told.thread = told.thread or str(reply["ts"])
             except SlackApiError as error:
                 code, asked = refusal(error), getattr(error.response, "headers", {}).get("Retry-After", "")
                 if code not in _NEVER_TAKEN:
                     raise CallError("slack", f"Slack said {code}", retry_after=int(asked or 0)) from None
-                self.scope.say(f"warning: Slack said {code}, so a message is left out")
-                return ""
-        return str(reply["ts"])
+                self.service.say(f"warning: Slack said {code}, so a message is left out")
+
+        async with self._channel.turn:
+            await asyncio.sleep(self.pace)
+            await self.deliver(send())
 
 
 def refusal(error: SlackApiError) -> str:

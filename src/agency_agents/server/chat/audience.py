@@ -7,41 +7,34 @@ servers take turns, and a crash repeats one message at most.
 import asyncio
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Awaitable
+from contextlib import suppress
 from typing import ClassVar
 
 import msgspec
 
 from agency_agents.core.state import RunState
 from agency_agents.errors import AgencyError, CallError, StoreError
-from agency_agents.store import changes, leases, marks
+from agency_agents.server.service import Service
+from agency_agents.store import changes, journals, leases, marks
 from agency_agents.store.changes import Change
-from agency_agents.store.store import Store
 from agency_agents.views.conversation import Line, conversation
 
 LATE_SECONDS = 60
 """How far a commit may lag behind its events, or one machine's clock behind another's."""
+SHUTDOWN_SECONDS = 5
+"""How long a shutdown waits for a message that is on its way."""
 _UNFINISHED_SECONDS = 30 * 86_400
 """How long an unfinished run that nothing happens to is kept in the mark."""
 
 
-@dataclass(frozen=True)
-class Scope:
-    store: Store
-    agency: str
-    twin: bool
-    address: str
-    """The server's, as people reach it."""
-    say: Callable[[str], None]
-    pace: float
-    """Seconds between two looks at the store. Every other wait is a multiple of it."""
-
-
 class Told(msgspec.Struct, array_like=True):
+    """How much of one run has been told."""
+
     seq: int = 0
     """The run's last commit, once all of it has been told."""
     lines: int = 0
+    """Of its conversation."""
     thread: str = ""
     until: float = 0
     """When it may be forgotten."""
@@ -49,16 +42,19 @@ class Told(msgspec.Struct, array_like=True):
 
 class _Mark(msgspec.Struct):
     since: float
+    """All that changed before this has been told."""
     runs: dict[str, Told] = {}
 
 
 class Audience(ABC):
+    """One destination, for the runs of one agency."""
+
     rest: ClassVar[int] = 1
     """Paces to wait after telling it anything."""
 
-    def __init__(self, scope: Scope, name: str) -> None:
-        self.scope, self._db = scope, scope.store.db
-        self._key = f"told/{name}/{scope.agency}{'/twin' * scope.twin}"
+    def __init__(self, service: Service, agency: str, pace: float, name: str) -> None:
+        self.service, self.agency, self.pace, self._db = service, agency, pace, service.store.db
+        self._key = f"told/{name}/{agency}{'/twin' * service.settings.twin}"
         self._mark, self._stored = _Mark(time.time()), ""
         self._unreadable: set[str] = set()
         marks.swap(self._db, self._key, None, msgspec.json.encode(self._mark).decode())
@@ -76,8 +72,10 @@ class Audience(ABC):
         return told
 
     def read(self, change: Change) -> tuple[RunState, list[Line]]:
+        """The run as it stood at this change. What it has done since is the next change."""
         try:
-            events = self.scope.store.events(change.run, defer=True)
+            entries = journals.events_after(self._db, change.run, 0, defer=True)
+            events = [event for seq, listed in entries if seq <= change.seq for event in listed]
             state = RunState.fold(change.run, events)
             return state, conversation(state, events)
         except StoreError as error:
@@ -86,9 +84,24 @@ class Audience(ABC):
             raise
 
     def link(self, run: str) -> str:
-        return f"{self.scope.address}/runs/{run}"
+        return f"{self.service.url}/runs/{run}"
 
-    def save(self) -> None:
+    async def deliver(self, message: Awaitable[None]) -> None:
+        """Send it and save the mark. A shutdown waits for both, or the next server would repeat the message."""
+
+        async def send_and_save() -> None:
+            await message
+            self._save()
+
+        sending = asyncio.create_task(send_and_save())
+        try:
+            await asyncio.shield(sending)
+        except asyncio.CancelledError:
+            with suppress(Exception):
+                await asyncio.wait_for(sending, SHUTDOWN_SECONDS)
+            raise
+
+    def _save(self) -> None:
         if (mark := msgspec.json.encode(self._mark).decode()) != self._stored:
             if not marks.swap(self._db, self._key, self._stored or None, mark):
                 raise AgencyError("taken-over", "another server has taken over")
@@ -99,22 +112,23 @@ class Audience(ABC):
         while True:
             try:
                 paces = self.rest if await self._round() else 1
-                seconds, failures = paces * self.scope.pace, 0
+                seconds, failures = paces * self.pace, 0
             except Exception as error:  # whatever went wrong, the next question must still get through
                 failures += 1
                 asked = error.retry_after if isinstance(error, CallError) else 0
-                seconds = asked or min(self.rest * 2**failures, 300) * self.scope.pace
-                self.scope.say(f"warning: telling of {self.scope.agency} failed; next try in {seconds:g}s: {error}")
+                seconds = asked or min(self.rest * 2**failures, 300) * self.pace
+                self.service.say(f"warning: telling of {self.agency} failed; next try in {seconds:g}s: {error}")
             await asyncio.sleep(seconds)
 
     async def _round(self) -> bool:
+        """Whether anything was due."""
         due, has_expired = self._look()
         if not (due or has_expired) or leases.take(self._db, self._key, "a server"):
             return False
         try:
             if due := self._look()[0]:  # again, since another server may have had its turn in between
                 await self.tell(due)
-            self.save()
+            self._save()
         finally:
             leases.give_back(self._db, self._key, "a server")
         return bool(due)
@@ -123,7 +137,7 @@ class Audience(ABC):
         """What is due, and whether the mark has become shorter."""
         self._stored = marks.get(self._db, self._key) or ""
         mark = self._mark = msgspec.json.decode(self._stored, type=_Mark) if self._stored else _Mark(time.time())
-        found = changes.since(self._db, self.scope.agency, self.scope.twin, mark.since)
+        found = changes.since(self._db, self.agency, self.service.settings.twin, mark.since)
         found = [change for change in found if change.run not in self._unreadable]
         due = [c for c in found if self.cares_for(c) and (c.run not in mark.runs or mark.runs[c.run].seq != c.seq)]
         mark.since = max(mark.since, min((time.time() - LATE_SECONDS, *(change.changed for change in due))))
