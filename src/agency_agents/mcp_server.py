@@ -13,7 +13,7 @@ from mcp.shared.exceptions import MCPError
 
 from agency_agents.definition import schemas
 from agency_agents.definition.agency import Agency
-from agency_agents.definition.check_paths import output_schema
+from agency_agents.definition.deliverables import output_schema
 from agency_agents.errors import AgencyError, UsageError, suggest
 from agency_agents.runtime.runner import Runner
 from agency_agents.runtime.starting import Options

@@ -4,12 +4,12 @@ A run stores its Agency as JSON, so these classes are part of the store's format
 with defaults, and migrate anything else.
 """
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import Annotated, Any, ClassVar, Literal
 
 from msgspec import Meta, Struct, field
 
-from agency_agents.errors import Problem
+from agency_agents.errors import Problem, suggest
 from agency_agents.values import Schema
 
 # The strings name the notation that `build.py` accepts for the field.
@@ -57,6 +57,11 @@ class Place(Struct, frozen=True, omit_defaults=True):
 
     def problem(self, key: str, code: str, cause: str, fix: str, warning: bool = False) -> Problem:
         return Problem(self.file, self.line(key), code, cause, fix, warning)
+
+    def unknown(self, key: str, what: str, name: str | None, known: Collection[str]) -> Iterator[Problem]:
+        """A problem, if a name is given that is not known."""
+        if name is not None and name not in known:
+            yield self.problem(key, f"unknown-{what}", f"there is no {what} '{name}'", suggest(name, known, f"{what}s"))
 
     def of(self, key: str) -> str:
         return f"{self.file}:{line}" if (line := self.line(key)) else self.file

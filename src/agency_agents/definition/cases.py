@@ -1,6 +1,5 @@
 """The files in an agency's evals/: an input each, and what must hold of its run."""
 
-import re
 from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any, Literal
@@ -9,6 +8,7 @@ from msgspec import field
 
 from agency_agents.definition.agency import Agency, Check, Defined
 from agency_agents.definition.build import build
+from agency_agents.definition.check import rule_problems
 from agency_agents.definition.expressions import ExpressionError, paths_in
 from agency_agents.definition.inputs import prepare_input
 from agency_agents.definition.uses import root_of
@@ -80,40 +80,26 @@ def _problems(case: Case, agency: Agency, functions: Collection[str]) -> Iterato
             raise UsageError("bad-input", "the input is neither text nor a mapping", "write `input: {field: value}`")
         prepare_input(agency, case.input, agency.folder)
     except UsageError as error:
-        yield case.at.problem(
-            "input", error.code, error.cause, error.fix.replace("add --input ", "under `input`, add ")
-        )
+        fix = error.fix.replace("add --input ", "under `input`, add ")
+        yield case.at.problem("input", error.code, error.cause, fix)
     for key in case.answers:
         if key not in (known := (*agency.flow, *KINDS.split())):
             cause = f"'{key}' is neither a step nor a kind of question"
             yield case.at.problem(f"answers.{key}", "unknown-step", cause, suggest(key, known, "names here"))
     tools = [name for one in agency.tree() for name in one.tools]
     for check in case.checks:
-        yield from _unknown(check, "step", check.step, agency.flow, "step")
-        yield from _unknown(check, "call", check.call, functions, "function")
-        yield from _unknown(check, "called", check.called, tools, "tool")
-        yield from _check_problems(check, agency)
+        yield from check.at.unknown("step", "step", check.step, agency.flow)
+        yield from check.at.unknown("called", "tool", check.called, tools)
+        yield from rule_problems(check, functions)
+        yield from _path_problems(check, agency)
     if case.judge:
-        yield from _unknown(case.judge, "role", case.judge.role, agency.roles, "role")
+        yield from case.judge.at.unknown("role", "role", case.judge.role, agency.roles)
 
 
-def _unknown(where: Defined, key: str, name: str | None, known: Collection[str], what: str) -> Iterator[Problem]:
-    if name and name not in known:
-        yield where.at.problem(key, f"unknown-{what}", f"there is no {what} '{name}'", suggest(name, known, f"{what}s"))
-
-
-def _check_problems(check: Expectation, agency: Agency) -> Iterator[Problem]:
-    if not (check.keeps or check.forbids or check.assert_ or check.call or check.called or check.at.unread):
-        yield check.at.problem(
-            "", "empty-check", "this check tests nothing", "add keeps, forbids, assert, call or called"
-        )
+def _path_problems(check: Expectation, agency: Agency) -> Iterator[Problem]:
     for key, written in (("assert", check.assert_), ("keeps", check.keeps), ("forbids", check.forbids)):
         try:
-            if isinstance(written, dict):
-                re.compile(written["pattern"])
             for path in paths_in(written) if isinstance(written, str) else ():
-                yield from _unknown(check, key, root_of(path), ("output", "input", *agency.flow), "path")
+                yield from check.at.unknown(key, "path", root_of(path), ("output", "input", *agency.flow))
         except ExpressionError as error:
             yield check.at.problem(key, error.code, error.cause, error.fix)
-        except re.error as error:
-            yield check.at.problem(key, "bad-pattern", f"the pattern is wrong: {error}", "correct it")

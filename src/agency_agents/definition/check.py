@@ -49,18 +49,12 @@ def _problems(agency: Agency, functions: Collection[str], given: Collection[str]
         yield from _effect_problems(agency, step)
     checks = [one for role in agency.roles.values() for one in role.checks]
     for one in checks + [one for step in agency.flow.values() for one in step.checks]:
-        yield from _check_problems(one, functions)
+        yield from rule_problems(one, functions)
     yield from _tool_problems(agency)
     yield from delegation_problems(agency)
     yield from trigger_problems(agency)
     yield from path_problems(agency, given)
     yield from _order_problems(agency)
-
-
-def _known(at: Place, key: str, name: str | None, known: Collection[str], what: str) -> Iterator[Problem]:
-    if name is not None and name not in known:
-        fix = suggest(name, known, f"{what}s")
-        yield at.problem(key, f"unknown-{what}", f"there is no {what} '{name}'", fix)
 
 
 def _known_tool(agency: Agency, at: Place, key: str, name: str | None) -> Iterator[Problem]:
@@ -104,17 +98,17 @@ def _step_problems(agency: Agency, step: Step) -> Iterator[Problem]:
             cause = f"'{key}' has no effect on {who}, which is a '{kinds[0]}' step"
             fix = "a role is given data with `reads`" if key == "with" else "remove it"
             yield at.problem(key, "misplaced-key", cause, fix)
-    yield from _known(at, "role", step.role, agency.roles, "role")
+    yield from at.unknown("role", "role", step.role, agency.roles)
     yield from _known_tool(agency, at, "tool", step.tool)
     for one in uses.checks_of(agency, step):
-        yield from _known(one.at, "called", one.called, uses.tools_of(agency, step), "tool")
+        yield from one.at.unknown("called", "tool", one.called, uses.tools_of(agency, step))
     if step.deadline and step.deadline.default == "answer" and not step.deadline.text:
         cause = "the deadline's default is to answer, but it has no `text`"
         yield step.deadline.at.problem("default", "missing-key", cause, "add `text: …`")
     if step.parts and (role := agency.roles.get(step.role or "")) and role.output:
         fields = schemas.properties_of(schemas.inline(role.output))
         lists = [name for name, s in fields.items() if schemas.types_of(s) <= {"array"}]
-        yield from _known(step.parts.at, "field", step.parts.field, lists, "list")
+        yield from step.parts.at.unknown("field", "list", step.parts.field, lists)
 
 
 def _review_problems(agency: Agency, step: Step) -> Iterator[Problem]:
@@ -173,12 +167,12 @@ def _effect_problems(agency: Agency, step: Step) -> Iterator[Problem]:
         yield step.verify.at.problem("tool", "verify-writes", cause, "use a tool with `effect: read`")
 
 
-def _check_problems(one: Check, functions: Collection[str]) -> Iterator[Problem]:
+def rule_problems(one: Check, functions: Collection[str]) -> Iterator[Problem]:
+    """In one entry of `checks`."""
     if not (one.keeps or one.forbids or one.assert_ or one.call or one.called or one.at.unread):
-        yield one.at.problem(
-            "", "empty-check", "this check tests nothing", "add keeps, forbids, assert, call or called"
-        )
-    yield from _known(one.at, "call", one.call, functions, "function")
+        fix = "add keeps, forbids, assert, call or called"
+        yield one.at.problem("", "empty-check", "this check tests nothing", fix)
+    yield from one.at.unknown("call", "function", one.call, functions)
     for key, wanted in (("keeps", one.keeps), ("forbids", one.forbids)):
         try:
             re.compile(wanted["pattern"] if isinstance(wanted, dict) else "")
@@ -189,13 +183,13 @@ def _check_problems(one: Check, functions: Collection[str]) -> Iterator[Problem]
 
 def _tool_problems(agency: Agency) -> Iterator[Problem]:
     for tool in agency.tools.values():
-        yield from _known(tool.at, "fallback", tool.fallback, agency.tools, "tool")
+        yield from tool.at.unknown("fallback", "tool", tool.fallback, agency.tools)
         schema = schemas.inline(tool.input_schema or {})
         arguments = schemas.properties_of(schema)
         is_known = arguments or schema.get("additionalProperties") is False
         for key, names in (("pinned", tool.pinned), ("accepts_outside", tool.accepts_outside)):
             for name in names if is_known else ():
-                yield from _known(tool.at, key, name, arguments, "argument")
+                yield from tool.at.unknown(key, "argument", name, arguments)
 
 
 def _order_problems(agency: Agency) -> Iterator[Problem]:

@@ -61,9 +61,9 @@ def _panel_problems(agency: Agency, panel: Panel) -> Iterator[Problem]:
     if panel.coordinator in panel.roles:
         cause = f"'{panel.coordinator}' is a member, and the coordinator may not decide"
         yield at.problem("coordinator", "bad-panel", cause, "name a role that is not in `roles`")
-    for key, name in (*(("roles", name) for name in panel.roles), ("coordinator", panel.coordinator)):
-        if name and name not in agency.roles:
-            yield at.problem(key, "unknown-role", f"there is no role '{name}'", suggest(name, agency.roles, "roles"))
+    for name in panel.roles:
+        yield from at.unknown("roles", "role", name, agency.roles)
+    yield from at.unknown("coordinator", "role", panel.coordinator, agency.roles)
     for member in (agency.roles[name] for name in panel.roles if name in agency.roles):
         shape = schemas.inline(member.output)
         if member.id in ("answer", "skip", "abort"):

@@ -1,18 +1,19 @@
 """Static checks on paths: each one exists, and has the type that its place needs."""
 
 import re
+from collections import ChainMap
 from collections.abc import Collection, Iterator
 
 from agency_agents.definition import schemas
-from agency_agents.definition.agency import MEMORY, PLANS, TEXT, Agency, Schedule, Step, Tool, Undo, Webhook
+from agency_agents.definition.agency import MEMORY, Agency, Place, Schedule, Step, Tool, Undo, Webhook
+from agency_agents.definition.deliverables import RUN, all_roots, roots_at_start, schema_of, task_schema
 from agency_agents.definition.expressions import DOTTED, FILE, STRING, ExpressionError, code_in, templates_in
 from agency_agents.definition.schemas import PathError, schema_at, types_of
-from agency_agents.definition.uses import Use, output_uses, plans, roles_of, root_of, templates, uses_of
+from agency_agents.definition.uses import Use, output_uses, root_of, templates, uses_of
 from agency_agents.errors import Problem, nearest, suggest
 from agency_agents.patterns import regex
 from agency_agents.values import PATH, Schema, shorten, split_path
 
-_RUN: Schema = {"properties": {"id": {"type": "string"}, "date": {"type": "string"}}}
 _FOR_ROOT = {
     "item": "`item` is an element of the step's `each`; add `each` to the step",
     "output": "`output` exists only in checks, review, repeat and verify; name a step instead",
@@ -25,90 +26,19 @@ _COMPARISON = regex(
 )
 
 
-def task_schema(agency: Agency, step: Step) -> Schema:
-    """What one task of a step delivers."""
-    if step.plan.collect and plans(agency, step):
-        return _collected(agency, step)
-    if step.role in agency.roles:
-        return step.output or agency.roles[step.role].output
-    if step.panel and (members := roles_of(agency, step)[: len(step.panel.roles)]):
-        return {"anyOf": [with_confidence(member.output) for member in members]}
-    if step.agency in agency.agencies and (inner := agency.agencies[step.agency]).flow:
-        return output_schema(inner)
-    if step.tool in agency.tools:
-        return agency.tools[step.tool].output_schema or {}
-    if not step.ask or "output" in step.at.unread:
-        return {}
-    return TEXT if step.output is None else step.output
-
-
-def own_contract(agency: Agency, step: Step) -> Schema:
-    """What only passes on others' checked work has none: its figures would be held to the wrong input."""
-    return {} if step.agency or (step.plan.collect and plans(agency, step)) else task_schema(agency, step)
-
-
-def cites(agency: Agency) -> bool:
-    """Whether any of its steps, or anyone they delegate to, delivers a quote or a source."""
-    steps = agency.flow.values()
-    outputs = (*(task_schema(agency, s) for s in steps), *(role.output for s in steps for role in roles_of(agency, s)))
-    return any(schemas.cites(schemas.inline(output)) for output in outputs)
-
-
-def _collected(agency: Agency, step: Step) -> Schema:
-    delegates = agency.roles[str(step.role)].delegates
-    outputs = [agency.roles[name].output if name in agency.roles else {} for name in delegates]
-    known = all(outputs) and step.role not in delegates
-    text, output = {"type": "string"}, {"anyOf": list(map(schemas.inline, outputs))} if known else {}
-    return {"type": "array", "items": {"type": "object", "properties": {"to": text, "goal": text, "output": output}}}
-
-
-def with_confidence(output: Schema) -> Schema:
-    """A panel member's contract."""
-    shape = schemas.inline(output)
-    fields = schemas.properties_of(shape) | {"confidence": {"type": "number", "minimum": 0, "maximum": 1}}
-    return shape | {"properties": fields, "required": list(dict.fromkeys((*shape.get("required", ()), "confidence")))}
-
-
-def _at_start(agency: Agency) -> dict[str, Schema]:
-    written = "input" in (*agency.at.lines, *agency.at.unread)
-    nothing = {} if written else {"additionalProperties": False}
-    return {"input": schemas.inline(agency.input) or nothing, "run": _RUN}
-
-
 def option_problems(agency: Agency, tool: Tool, options: dict[str, object]) -> Iterator[Problem]:
     """A tool's options are filled in once a run, so they see only `input` and `run`."""
     for key, value in options.items():
         for use in templates(tool.at, key, value):
-            yield from _Scope(_at_start(agency), f"tool '{tool.name}'").problems(use)
-
-
-def _workbench(agency: Agency) -> dict[str, Schema]:
-    shared = _at_start(agency)
-    for name, step in agency.flow.items():
-        one = {} if "each" in step.at.unread else schemas.inline(task_schema(agency, step))
-        shared[name] = {"type": "array", "items": one} if step.each else one
-    saved = {step.remember: shared[name] for name, step in agency.flow.items() if step.remember}
-    return shared | {MEMORY: {"properties": {PLANS: {}} | saved, "additionalProperties": True}}
-
-
-def output_schema(agency: Agency) -> Schema:
-    """As far as it is known: `billing or tech` is either, and other expressions are anything."""
-    scope = _Scope(_workbench(agency), "")
-
-    def schema(expression: str) -> Schema:
-        return {"anyOf": [scope.schema(path) for path in expression.split(" or ")]}
-
-    wanted = agency.output or list(agency.flow)[-1]
-    if isinstance(wanted, str):
-        return schema(wanted)
-    return {"properties": {key: schema(expression) for key, expression in wanted.items()}}
+            yield from _Scope(roots_at_start(agency), f"tool '{tool.name}'").problems(use)
 
 
 def path_problems(agency: Agency, given: Collection[str] = ()) -> Iterator[Problem]:
     """`given` are further names that a plan's steps may use."""
-    shared: dict[str, Schema] = _workbench(agency) | {name: {} for name in given}
+    shared: dict[str, Schema] = all_roots(agency) | {name: {} for name in given}
     if agency.shadow:
-        yield from _Scope(_at_start(agency), "`shadow`").problems(Use(agency.at, "shadow", agency.shadow, "expression"))
+        condition = Use(agency.at, "shadow", agency.shadow, "expression")
+        yield from _Scope(roots_at_start(agency), "`shadow`").problems(condition)
     if agency.schedule:
         yield from _scheduled_problems(agency, agency.schedule)
     if agency.webhook:
@@ -118,7 +48,7 @@ def path_problems(agency: Agency, given: Collection[str] = ()) -> Iterator[Probl
     if not agency.flow:  # which is reported
         return
     by_step: Schema = {"properties": {name: {} for name in agency.flow}}
-    shared["run"] = {"properties": _RUN["properties"] | {"skipped": by_step, "writes": by_step}}
+    shared["run"] = {"properties": RUN["properties"] | {"skipped": by_step, "writes": by_step}}
     for use in output_uses(agency):
         yield from _Scope(shared, "the output").problems(use)
 
@@ -128,8 +58,7 @@ def _scheduled_problems(agency: Agency, schedule: Schedule) -> Iterator[Problem]
     fields = schemas.properties_of(schemas.inline(agency.input))
     for name, value in schedule.input.items() if "input" not in agency.at.unread else ():
         if name not in fields:
-            cause = f"the agency has no input '{name}'"
-            yield schedule.at.problem(f"input.{name}", "unknown-field", cause, suggest(name, fields, "inputs"))
+            yield _no_input(schedule.at, f"input.{name}", name, fields)
         elif faults := _literal_faults(value, fields[name]):
             cause = f"the input '{name}' does not fit: {faults[0]}"
             yield schedule.at.problem(f"input.{name}", "type-mismatch", cause, "correct the value")
@@ -144,8 +73,11 @@ def _webhook_problems(agency: Agency, hook: Webhook) -> Iterator[Problem]:
         for use in templates(at, f"with.{name}", value):
             yield from one.problems(use)
         if name not in fields and "input" not in agency.at.unread:
-            cause = f"the agency has no input '{name}'"
-            yield at.problem(f"with.{name}", "unknown-field", cause, suggest(name, fields, "inputs"))
+            yield _no_input(at, f"with.{name}", name, fields)
+
+
+def _no_input(at: Place, key: str, name: str, fields: Collection[str]) -> Problem:
+    return at.problem(key, "unknown-field", f"the agency has no input '{name}'", suggest(name, fields, "inputs"))
 
 
 def _step_problems(agency: Agency, step: Step, shared: dict[str, Schema]) -> Iterator[Problem]:
@@ -218,18 +150,10 @@ class _Scope:
     """The schema of each name that a path may start with."""
 
     def __init__(self, shared: dict[str, Schema], who: str, local: dict[str, Schema] | None = None) -> None:
-        self.shared, self.local, self.who = shared, local or {}, who
-
-    def resolve(self, path: str) -> Schema:
-        root = root_of(path)
-        return schema_at(self.local[root] if root in self.local else self.shared[root], split_path(path)[1:])
+        self.roots, self.who = ChainMap(local or {}, shared), who
 
     def schema(self, text: str) -> Schema:
-        """The schema of an expression, where it is just a valid path."""
-        try:
-            return self.resolve(text.strip()) if PATH.fullmatch(text.strip()) else {}
-        except (KeyError, PathError):
-            return {}
+        return schema_of(text, self.roots)
 
     def types(self, value: object) -> set[str]:
         if isinstance(value, str) and (lone := re.fullmatch(r"\s*\{\{([^{}]*)\}\}\s*", value)):
@@ -261,7 +185,7 @@ class _Scope:
         return next((p for p in split if self.schema(p) or self.is_hyphenated_step(p)), None)
 
     def is_hyphenated_step(self, path: str) -> bool:
-        return "-" in (root := root_of(path)) and root in self.shared
+        return "-" in (root := root_of(path)) and root in self.roots
 
     def path_fault(self, path: str, use: Use) -> tuple[str, str, str] | None:
         root, uses = root_of(path), f"{self.who} uses '{shorten(path, 120)}'"
@@ -269,13 +193,13 @@ class _Scope:
             fix = "write one path per entry, without braces: [brief, input.request]"
             return "bad-path", f"{uses}, which is not a path", fix
         try:
-            self.resolve(path)
+            schema_at(self.roots[root], split_path(path)[1:])
         except PathError as error:
             return "unknown-field", f"{uses}, but {error.args[0]}", error.args[1]
         except KeyError:
-            fix = self.habit(path, use) or suggest(root, self.shared | self.local, "names here")
+            fix = self.habit(path, use) or suggest(root, self.roots, "names here")
             return "unknown-step", f"{uses}, but nothing here is named '{root}'", fix
-        keys = schemas.properties_of(self.shared[MEMORY]) if root == MEMORY else {}
+        keys = schemas.properties_of(self.roots[MEMORY]) if root == MEMORY else {}
         if (key := str((*split_path(path), "")[1])) not in keys and nearest(key, keys):
             return "unknown-field", f"{uses}, but no step remembers '{key}'", suggest(key, keys, "keys")
         return None
@@ -283,9 +207,9 @@ class _Scope:
     def habit(self, path: str, use: Use) -> str | None:
         """The fix, where a path's start is no slip of the pen."""
         root, _, rest = path.partition(".")
-        if root in schemas.properties_of(self.local.get("output", {})):
+        if root in schemas.properties_of(self.roots.get("output", {})):
             return f"write 'output.{path}'"
-        if root in schemas.properties_of(self.shared.get("input", {})):
+        if root in schemas.properties_of(self.roots.get("input", {})):
             return f"write 'input.{path}'"
         if root in ("steps", "needs", "tasks") and rest:
             return f"write '{re.sub(r'[.]outputs?(?![^.])', '', rest)}'"
@@ -319,3 +243,6 @@ def _as_words(use: Use) -> str | None:
     if use.key in ("keeps", "forbids"):
         return f"a string is a path; for the words themselves, write [{shorten(use.text, 60)}]"
     return None
+
+
+from agency_agents.definition.deliverables import cites, output_schema, own_contract, with_confidence  # noqa

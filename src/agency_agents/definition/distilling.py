@@ -4,7 +4,7 @@ from msgspec.structs import replace
 
 from agency_agents.definition import schemas, uses
 from agency_agents.definition.agency import LONG_TERM, Agency, Place, Step
-from agency_agents.definition.check_paths import cites
+from agency_agents.definition.deliverables import cites
 from agency_agents.errors import Problem
 from agency_agents.values import Schema
 

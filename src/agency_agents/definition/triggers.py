@@ -55,9 +55,8 @@ def trigger_problems(agency: Agency) -> Iterator[Problem]:
     if agency.schedule:
         yield from _schedule_problems(agency.schedule)
     if (period := agency.period_budget) and not period.limits and not period.at.unread:
-        yield period.at.problem(
-            "", "missing-key", "the period budget limits nothing", "add `cost_usd: …` or `tokens: …`"
-        )
+        fix = "add `cost_usd: …` or `tokens: …`"
+        yield period.at.problem("", "missing-key", "the period budget limits nothing", fix)
     needed = {
         "mission": "mission: what it is there for",
         "schedule": "schedule: {cron: '0 10 * * *', timezone: Europe/Paris}",

@@ -56,9 +56,7 @@ def load_rules(agency: Agency, problems: list[Problem]) -> Rules:
         return Rules()
     for kind, given, known in (("role", rules.roles, agency.roles), ("tool", rules.tools, agency.tools)):
         for name, listed in given.items():
-            if name not in known:
-                cause, fix = f"there is no {kind} '{name}'", suggest(name, known, f"{kind}s")
-                problems.append(rules.at.problem(f"{kind}s.{name}", f"unknown-{kind}", cause, fix))
+            problems += rules.at.unknown(f"{kind}s.{name}", kind, name, known)
             for rule in listed:
                 problems += _problems(agency, kind, rule, nested=False)
     return rules
@@ -77,9 +75,7 @@ def _problems(agency: Agency, kind: str, rule: Rule, nested: bool) -> Iterator[P
     for key, (wrong, cause) in misplaced.items():
         if wrong and getattr(rule, key):
             yield rule.at.problem(key, "misplaced-key", cause, "remove it")
-    if rule.call and rule.call not in agency.tools:
-        fix = suggest(rule.call, agency.tools, "tools")
-        yield rule.at.problem("call", "unknown-tool", f"there is no tool '{rule.call}'", fix)
+    yield from rule.at.unknown("call", "tool", rule.call, agency.tools)
     for key, value in (("when", rule.when), ("reply", rule.reply), ("with", rule.with_)):
         try:
             for text in templates_in(value):

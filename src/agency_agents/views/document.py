@@ -10,7 +10,7 @@ from agency_agents.core.evidence import Shelf, mark_of, own_words
 from agency_agents.core.sources import Source
 from agency_agents.core.state import RunState
 from agency_agents.definition import schemas
-from agency_agents.definition.check_paths import output_schema
+from agency_agents.definition.deliverables import output_schema
 from agency_agents.values import Schema, as_text, leaves
 from agency_agents.views.languages import RATINGS, language_of
 from agency_agents.views.markup import CITATION, citation, defused, literal, uncited

@@ -7,7 +7,7 @@ from agency_agents.core.contracts import Contract
 from agency_agents.core.evidence import Evidence
 from agency_agents.core.state import RunState
 from agency_agents.core.usage import exceeded
-from agency_agents.definition.check_paths import own_contract
+from agency_agents.definition.deliverables import own_contract
 from agency_agents.values import all_text
 
 
