@@ -1,12 +1,13 @@
 import asyncio
 import json
 import subprocess
+import time
 from contextlib import closing
 
 from support import AGENCY
 
 from agency_agents import Script
-from agency_agents.store import memory
+from agency_agents.store import leases, memory
 from agency_agents.store.store import Store
 
 COUNTER = """
@@ -137,3 +138,17 @@ def test_a_daily_key_does_not_gather_every_earlier_source(team):
 def test_nothing_is_distilled_from_a_skipped_output(team):
     result = team("distill: keeper\nflow:\n  fact: {value: 1, when: 'false'}", keeper="Keep.").run(model=Script())
     assert (result.status, result.usage.model_calls) == ("succeeded", 0)
+
+
+def test_runs_that_wait_for_the_memory_do_not_all_keep_asking_the_store(team, monkeypatch):
+    agency, asked, take = team(COUNTER), [], leases.take
+    monkeypatch.setattr(leases, "take", lambda *lease: asked.append(lease) or take(*lease))
+
+    async def main(runner):
+        loaded, began = await runner.load(agency.folder), time.monotonic()
+        results = await asyncio.gather(*(runner.run(loaded) for _ in range(200)))
+        return results, time.monotonic() - began
+
+    results, seconds = agency.using(main)
+    assert sorted(result.output for result in results) == [*range(1, 201)]
+    assert len(asked) <= 3 * 200 + 50 * seconds  # on arriving, at the front, when it is free; and one of them polls

@@ -3,16 +3,15 @@
 import asyncio
 import time
 from contextlib import suppress
-from functools import partial
 
 from agency_agents.core import events as ev
 from agency_agents.core import outputs
 from agency_agents.core.answers import read_answer
 from agency_agents.errors import StoreError, UsageError
 from agency_agents.runtime import leasing, ledger, remembering
-from agency_agents.runtime.run import Run
+from agency_agents.runtime.run import Halted, Run
 from agency_agents.runtime.scheduler import Scheduler
-from agency_agents.store import leases, memory
+from agency_agents.store import memory
 
 Signals = list[tuple[str, str, ev.AnyEvent]]
 
@@ -25,38 +24,46 @@ class Driver:
 
     async def drive(self) -> None:
         """Returns once the run has been released."""
-        lease = self._shared_with_others()
+        give_back = None
         try:
-            if lease:
-                await self._wait_for(*lease)
+            if resource := self._shared_with_others():
+                give_back = await self._take_turn(resource)
             if not self.run.halted:
                 remembering.recall(self.run)
             while not await self._work():
                 self._add(ev.RunMoved("running"))  # a signal came as the run was being released
                 self.take_signals()
         finally:
-            if lease:
+            if give_back:
                 with suppress(StoreError):  # the error that brought us here is the one to report
-                    leases.give_back(self.run.store.db, *lease)
+                    give_back()
 
-    def _shared_with_others(self) -> tuple[str, str] | None:
-        """A resource and its holder. Runs take turns if they update one memory, or come from one schedule."""
+    def _shared_with_others(self) -> str | None:
+        """Runs take turns if they update one memory, or come from one schedule."""
         if remembering.updates_memory(self.run):
             what = "memory"
         elif self.state.start.by == ev.BY_SCHEDULE:
             what = "schedule"
         else:
             return None
-        return f"the {what} of {memory.scope_of(self.state)}", f"run {self.state.id}"
+        return f"the {what} of {memory.scope_of(self.state)}"
 
-    async def _wait_for(self, resource: str, holder: str) -> None:
-        take = partial(leases.take, self.run.store.db, resource, holder)
-        if other := take():
-            self._add(ev.Decided(f"turn/{self.run.journal.tail.seq}", "", "wait", f"{other} is using {resource}"))
-            while not self.run.halted and take():
-                await asyncio.sleep(leasing.POLL_SECONDS)
-                self.take_signals()
+    async def _take_turn(self, resource: str) -> leasing.GiveBack | None:
+        """None if the run is halted while it waits."""
+        key, give_back = f"turn/{self.run.journal.tail.seq}", None
+
+        def held_by(other: str) -> None:
+            if key not in self.state.decisions:
+                self._add(ev.Decided(key, "", "wait", f"{other} is using {resource}"))
+            self.take_signals()
+            if self.run.halted:
+                raise Halted
+
+        with suppress(Halted):
+            give_back = await leasing.take(self.run.store.db, resource, f"run {self.state.id}", held_by)
+        if key in self.state.decisions:
             self._add(ev.RunMoved("running"))  # its turn has come, and waiting is not working time
+        return give_back
 
     async def _work(self) -> bool:
         """Until no task can move. False if a signal kept the run from being released."""
