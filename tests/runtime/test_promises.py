@@ -11,7 +11,7 @@ from generated_flows import Flow, Trial
 from agency_agents.core.bounds import upper_bound
 from agency_agents.core.workbench import FINISHED
 from agency_agents.definition import schemas
-from agency_agents.definition.check_paths import task_schema
+from agency_agents.definition.deliverables import task_schema
 from agency_agents.models.script import shown
 
 SEEDS = range(int(os.environ.get("AGENCY_TEST_SEEDS", "30")))

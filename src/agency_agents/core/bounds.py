@@ -13,7 +13,7 @@ from agency_agents.core.usage import cost_limit
 from agency_agents.core.verdicts import MAX_CHANGES
 from agency_agents.definition import schemas, uses
 from agency_agents.definition.agency import MAX_EACH, Agency, Decider, ModelSpec, Role, Step, Verify
-from agency_agents.definition.check_paths import task_schema
+from agency_agents.definition.deliverables import task_schema
 from agency_agents.values import PATH, split_path
 
 MODEL_RETRIES, TOOL_RETRIES = 5, 3

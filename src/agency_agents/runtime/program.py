@@ -10,7 +10,7 @@ from agency_agents.core.contracts import Contract
 from agency_agents.core.workbench import Flow
 from agency_agents.definition import code, uses
 from agency_agents.definition.agency import LONG_TERM, MEMORY, Agency, ModelSpec
-from agency_agents.definition.check_paths import cites, own_contract
+from agency_agents.definition.deliverables import cites, own_contract
 from agency_agents.runtime.loading import tiers_in_use
 from agency_agents.values import split_path
 

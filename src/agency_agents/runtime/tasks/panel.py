@@ -5,7 +5,7 @@ from typing import Any
 from agency_agents.core import prompts
 from agency_agents.core.verdicts import DISPUTES
 from agency_agents.definition.agency import Panel, Step
-from agency_agents.definition.check_paths import with_confidence
+from agency_agents.definition.deliverables import with_confidence
 from agency_agents.runtime.attempts import subtask
 from agency_agents.runtime.job import Job
 from agency_agents.runtime.tasks.conversation import Assignment, Conversation
