@@ -117,8 +117,10 @@ def test_the_mark_forgets_ended_runs_and_none_is_told_again(team, mail, monkeypa
         with monkeypatch.context() as later:
             later.setattr(audience, "LATE_SECONDS", 0)
             until(lambda: ended.run not in agency.using(mark))
+        assert cli("feedback", ended.run, "good").returncode == 0
         arrived(mail, agency.run())
     assert (waiting.run in agency.using(mark), len(mail.inbox)) == (True, 3)
+    assert len(arrived(mail, ended)) == 1
 
 
 def test_a_damaged_journal_holds_up_no_other_run(team, mail):

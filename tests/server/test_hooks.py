@@ -95,6 +95,7 @@ def test_a_body_that_cannot_be_read_starts_nothing(team):
             (b"\xff", "text/plain", 400),
             ("a", "text/plain; charset=none", 400),
             ('{"alerts": [', "application/json", 400),
+            ('{"alerts": ["a", "b"],}', "application/x-www-form-urlencoded", 400),
             ("[" * 200 + "]" * 200, "application/json", 400),
             ({"alerts": [1] * 10_001}, "application/json", 413),
         ]:

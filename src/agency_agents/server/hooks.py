@@ -64,7 +64,8 @@ async def _body(request: web.Request) -> Any:
     try:
         body = msgspec.json.decode(text)
     except (msgspec.DecodeError, RecursionError) as error:
-        if request.content_type == "application/json":
+        kind = request.content_type  # `curl -d` calls everything a form
+        if kind == "application/json" or (text.lstrip().startswith("{") and not kind.startswith("text/")):
             raise UsageError("bad-request", f"the body is not JSON: {error}", "send text as text/plain") from None
         return text
     if is_deeper(body, MAX_DEPTH):
