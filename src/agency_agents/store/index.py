@@ -18,7 +18,8 @@ _amounts = attrgetter(*USAGE)
 
 def progress(state: RunState) -> tuple[Any, ...]:
     """The values for PROGRESS."""
-    return state.last_at, state.worked, cost_limit(state.budget), *_amounts(state.spent)
+    changed = state.last_at if state.status == "running" else state.move.at  # feedback is no change to the run
+    return changed, state.worked, cost_limit(state.budget), *_amounts(state.spent)
 
 
 def modes(start: ev.RunStarted) -> tuple[int, int]:
