@@ -1,7 +1,7 @@
 """Three workers make writes while they are killed and frozen, and while PostgreSQL and Temporal crash."""
 
 import asyncio
-import random
+import os
 import signal
 import time
 from collections import Counter
@@ -30,18 +30,24 @@ flow:
     approval: {by: person, when: "input.n % 4 == 0"}
 """
 TOOLS = """
-import asyncio, random, time
+import asyncio, os, random, time
 
-@tool(effect="read", trusted=True)
+@tool(effect="read", trusted=True, timeout=600)
 async def look() -> str:
+    try:
+        os.rename("bait", hooked := f"hooked-{os.getpid()}")
+    except FileNotFoundError:
+        hooked = ""
+    while os.path.exists(hooked):
+        await asyncio.sleep(0.05)
     await asyncio.sleep(random.random())
     return "seen"
 
-@tool(effect="read", trusted=True)
+@tool(effect="read", trusted=True, timeout=600)
 async def look_again() -> str:
     return await look()
 
-@tool(approval="none")
+@tool(approval="none", timeout=600)
 def send(what: str) -> str:
     time.sleep(random.random() / 5)
     with open("effects", "a") as file:
@@ -59,14 +65,17 @@ def effects():
 class Chaos:
     """It works in the current folder, on the store and the Temporal that the environment names."""
 
-    def __init__(self, crew, postgres, temporal, runs, rounds, seed=0):
+    def __init__(self, crew, postgres, temporal, runs, rounds):
         self._crew, self._postgres, self._temporal, self._runs = crew, postgres, temporal, runs
-        self._agency, self._random = Team(Path("chaos").resolve(), FLOW, tools=TOOLS), random.Random(seed)
+        self._agency = Team(Path("chaos").resolve(), FLOW, tools=TOOLS)
         self._blows = ["freeze", "kill"] * rounds
         self._blows[1:1] = ["postgres_restart"]
-        self._blows.insert(rounds + 2, "temporal_restart")
+        self._blows.insert(-1, "temporal_restart")  # after a freeze: a worker that is starting needs Temporal
         self._started, self._answers, self._frozen = {}, {}, {}
-        self._workers = crew.workers(3, self._agency.folder, "--concurrency", 40)
+        self._workers = self._hire(3)
+
+    def _hire(self, count):
+        return self._crew.workers(count, self._agency.folder, "--concurrency", 40)
 
     def run(self):
         """Returns counts of what happened, once every promise has been checked."""
@@ -75,7 +84,8 @@ class Chaos:
             self._check(store)
             unknown = store.inbox()
             assert {question.kind for question in unknown} <= {"outcome"}
-            asyncio.run(self._settle(store))
+            if unknown:
+                asyncio.run(self._settle(store))
             self._check(store)
             assert listing.totals(store.db).runs == {"succeeded": self._runs}
             assert effects() == {f"{kind}-{n}": 1 for kind in ("order", "pay") for n in range(self._runs)}
@@ -89,6 +99,9 @@ class Chaos:
             for wave, blow in enumerate(self._blows):
                 numbers = range(wave, self._runs, len(self._blows))
                 enough = effects().total() + len(numbers) // 3
+                if blow in ("freeze", "kill"):
+                    await asyncio.to_thread(until, lambda: len(self._frozen) < 2)  # one is always left at work
+                    Path("bait").touch()
                 ids = await asyncio.gather(*(runner.start(agency, {"n": n}) for n in numbers))
                 self._started |= zip(numbers, ids, strict=True)
                 await asyncio.to_thread(until, lambda enough=enough: effects().total() > enough)
@@ -99,7 +112,7 @@ class Chaos:
             approving.cancel()
 
     async def _approve(self, runner):
-        deadline = time.monotonic() + 180 + self._runs
+        deadline = time.monotonic() + 400 + self._runs
         while time.monotonic() < deadline:
             for question in (question for question in runner.store.inbox() if question.kind == "approval"):
                 self._answers[question.id] = runner.send_answer(question.id, "approve")
@@ -110,19 +123,22 @@ class Chaos:
             await asyncio.sleep(0.2)
         raise TimeoutError("some runs neither ended nor waited")
 
-    def _victim(self):
-        """One worker is always left at work."""
-        until(lambda: len(self._frozen) < 2)
-        return self._random.choice([worker for worker in self._workers if worker not in self._frozen])
+    def _strike(self, number):
+        """Signals the worker that took the bait, and so has a call in flight."""
+        hooked = until(lambda: next(Path().glob("hooked-*"), None))
+        (victim,) = (worker for worker in self._workers if hooked.name == f"hooked-{worker.pid}")
+        victim.send_signal(number)
+        os.waitid(os.P_PID, victim.pid, os.WSTOPPED | os.WEXITED | os.WNOWAIT)
+        hooked.unlink()
+        return victim
 
     def _freeze(self):
-        (victim := self._victim()).send_signal(signal.SIGSTOP)
+        victim = self._strike(signal.SIGSTOP)
         self._frozen[victim] = time.monotonic() + FROZEN_SECONDS / (2 if self._crew.is_hurried else 1)
 
     def _kill(self):
-        (victim := self._victim()).kill()
-        self._workers.remove(victim)
-        self._workers += self._crew.workers(1, self._agency.folder, "--concurrency", 40)
+        self._workers.remove(self._strike(signal.SIGKILL))
+        self._workers += self._hire(1)
 
     def _postgres_restart(self):
         self._postgres.crash()
@@ -133,7 +149,11 @@ class Chaos:
         self._temporal.start()
 
     async def _settle(self, store):
-        """Says truthfully whether each write happened."""
+        """Says truthfully whether each write happened, once no worker is left whose write could still land."""
+        for worker in self._workers:
+            worker.kill()
+            worker.wait()
+        self._workers = self._hire(1)
         async with Runner() as runner:
             while questions := store.inbox():
                 for question in questions:

@@ -18,6 +18,8 @@ from pathlib import Path
 import psycopg
 import pytest
 from support import AGENCY
+from temporalio.client import Client
+from temporalio.service import RPCError
 
 PASSWORD = "tide/pool@42"
 IN_URL = "tide%2Fpool%4042"
@@ -28,6 +30,10 @@ from agency_agents.services import worker
 worker._OFFERS, worker._SWEEP_SECONDS, worker._COURTESY_SECONDS, temporal.SILENCE = 2, 0.2, 1, temporal.SILENCE / 2
 runpy.run_module("agency_agents", run_name="__main__")
 """
+_TOO_BUSY = ("UNAVAILABLE", "DEADLINE_EXCEEDED", "CANCELLED", "RESOURCE_EXHAUSTED")
+_FIRST_PORT = 15_000 + 1000 * (int(os.environ.get("PYTEST_XDIST_WORKER", "gw0")[2:]) % 15)
+_PORTS = itertools.cycle(random.SystemRandom().sample(range(_FIRST_PORT, _FIRST_PORT + 1000), 1000))
+"""Each xdist worker has its own, and gives each out once: a port stays free while its server is down."""
 
 
 def program(name, package):
@@ -48,7 +54,7 @@ def program(name, package):
     return pytest.fail(why) if os.environ.get("CI") else pytest.skip(why)
 
 
-def until(condition, seconds=90):
+def until(condition, seconds=120):
     deadline = time.monotonic() + seconds
     while not (found := condition()):
         assert time.monotonic() < deadline, "it did not happen in time"
@@ -66,7 +72,7 @@ def free_port():
     while True:
         with socket.socket() as probe:
             try:
-                probe.bind(("127.0.0.1", port := random.SystemRandom().randrange(15_000, 30_000)))
+                probe.bind(("127.0.0.1", port := next(_PORTS)))
             except OSError:
                 continue
             return port
@@ -132,6 +138,21 @@ class Temporal:
             self.process = subprocess.Popen(command, stdout=log, stderr=log, env={"HOME": str(self._folder)})
         until(lambda: is_listening(self.port) or self.process.poll() is not None)
         assert self.process.poll() is None, (self._folder / "log").read_text()
+
+    def ask(self, question):
+        """`question` is given a client. It is put again while the server is too busy, or too new, to reply."""
+
+        async def asking():
+            deadline = time.monotonic() + 120
+            while True:
+                try:
+                    return await question(await Client.connect(self.address))
+                except RPCError as error:
+                    if error.status.name not in _TOO_BUSY or time.monotonic() > deadline:
+                        raise
+                await asyncio.sleep(0.2)
+
+        return asyncio.run(asking())
 
     def crash(self):
         self.process.kill()

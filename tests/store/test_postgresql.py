@@ -23,7 +23,7 @@ from agency_agents.store.store import Store
 TOOLS = """
 import os, time
 
-@tool(approval="none", lease="the printer")
+@tool(approval="none", lease="the printer", timeout=600)
 def send(name: str) -> str:
     with open("log", "a") as file:
         file.write(name)

@@ -18,7 +18,6 @@ import pytest
 from store_servers import free_port, is_listening, relay, until
 from support import cli
 from temporalio.api.workflowservice.v1 import ListScheduleMatchingTimesRequest
-from temporalio.client import Client
 from temporalio.service import RPCError
 
 from agency_agents import Runner
@@ -38,11 +37,11 @@ def called(name):
         time.sleep(0.01)
     return name
 
-@tool(effect="read", trusted=True)
+@tool(effect="read", trusted=True, timeout=600)
 def look(name: str) -> str:
     return called(name)
 
-@tool(approval="none")
+@tool(approval="none", timeout=600)
 def send(name: str) -> str:
     return called(name)
 """
@@ -78,12 +77,12 @@ def settled(store, run):
 
 
 def history(temporal, run):
-    async def fetch():
-        handle = (await Client.connect(temporal.address)).get_workflow_handle(f"{run}/1")
+    async def fetch(client):
+        handle = client.get_workflow_handle(f"{run}/1")
         await handle.result()
         return await handle.fetch_history()
 
-    return asyncio.run(fetch())
+    return temporal.ask(fetch)
 
 
 def test_commands_submit_and_follow_and_only_ids_pass_through_temporal(team, store, crew, temporal):
@@ -119,12 +118,12 @@ def test_a_schedule_is_temporals_and_needs_no_server(team, store, crew, temporal
     def hours():
         """Of the schedule that Temporal has."""
 
-        async def describe():
-            handle = (await Client.connect(temporal.address)).get_schedule_handle(f"agency-{name}")
+        async def describe(client):
+            handle = client.get_schedule_handle(f"agency-{name}")
             return [calendar.hour[0].start for calendar in (await handle.describe()).schedule.spec.calendars]
 
         try:
-            return asyncio.run(describe())
+            return temporal.ask(describe)
         except RPCError as error:
             return error.status.name
 
@@ -159,8 +158,8 @@ def test_temporal_wakes_a_worker_at_every_tick_of_a_year(temporal, cron, zone):
     schedule, now = Schedule(cron=cron, timezone=zone), time.time()
     agency, end = Agency(name=os.urandom(4).hex(), schedule=schedule), now + 366 * timetable.DAY
 
-    async def wakings():
-        await timetable.publish(client := await Client.connect(temporal.address), agency, "")
+    async def wakings(client):
+        await timetable.publish(client, agency, "")
         found, start = [], now
         while start < end:  # it lists 1,000 at most
             times = {"start_time": start, "end_time": (start := start + 100 * timetable.DAY)}
@@ -169,7 +168,7 @@ def test_temporal_wakes_a_worker_at_every_tick_of_a_year(temporal, cron, zone):
             found += (await client.workflow_service.list_schedule_matching_times(asked)).start_time
         return {at.seconds for at in found}
 
-    assert set() < set(takewhile(lambda tick: tick < end, ticks(schedule, now + 1))) <= asyncio.run(wakings())
+    assert set() < set(takewhile(lambda tick: tick < end, ticks(schedule, now + 1))) <= temporal.ask(wakings)
 
 
 def test_a_lost_wake_up_strands_no_run(team, store, crew, temporal, monkeypatch):
@@ -191,8 +190,8 @@ def test_a_lost_wake_up_strands_no_run(team, store, crew, temporal, monkeypatch)
 
 
 def test_ctrl_c_stops_the_run_and_sigterm_hands_it_on(team, store, crew):
-    agency = team(CHAIN, tools=TOOLS)
-    (first,) = crew.workers(1, agency.folder)
+    agency = team(CHAIN + "  c: {tool: send, with: {name: c}, after: [b]}", tools=TOOLS)
+    (first,) = crew.workers(1, agency.folder, "--drain", 600)
     Path("hold-a").touch(), Path("hold-b").touch()
     follower = crew.start("run", agency.folder)
     until(calls)
@@ -205,9 +204,12 @@ def test_ctrl_c_stops_the_run_and_sigterm_hands_it_on(team, store, crew):
     follower = crew.start("resume", run, "--json")
     until(lambda: ("b", first.pid) in calls())
     first.terminate()
-    time.sleep(0.5)
+    until(lambda: "Ending." in first.log.read_text())
     Path("hold-b").unlink()
-    assert json.load(follower.stdout)["output"] == "b" and first.wait(60) == 0
+    assert first.wait(120) == 0
+    (second,) = crew.workers(1, agency.folder)
+    assert json.load(follower.stdout)["output"] == "c"
+    assert calls()[-2:] == [("b", first.pid), ("c", second.pid)]
 
 
 def test_a_run_moves_on_from_a_frozen_worker_which_then_does_nothing(team, store, crew):

@@ -5,7 +5,8 @@ from collections import Counter
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from typing import Any, TypeVar
 
-from agency_agents.definition.agency import Agency, Budget
+from agency_agents.core.usage import NO_LIMIT
+from agency_agents.definition.agency import Agency
 from agency_agents.errors import StoreError, UsageError
 from agency_agents.runtime.ledger import changed_budget
 from agency_agents.runtime.pool import Pool
@@ -14,7 +15,6 @@ from agency_agents.values import digest
 from agency_agents.views.result import Result, result_of
 
 T = TypeVar("T")
-_NO_LIMIT = Budget(cost_usd=1e18, tokens=10**18, model_calls=10**18, tool_calls=10**18)
 
 
 async def for_each(items: Iterable[T], at_once: int, work: Callable[[T], Awaitable[None]]) -> None:
@@ -51,7 +51,7 @@ class Batch:
         if "time" in total:
             raise UsageError("bad-budget", "time is limited per run", "use --budget time=…")
         self._runner, self._agency, self.rows, self._options = runner, agency, rows, options
-        self.pool = Pool(changed_budget(agency, _NO_LIMIT, total))
+        self.pool = Pool(changed_budget(agency, NO_LIMIT, total))
         self._limited = bool(total)
         self._names: dict[int, str] = {}
         self.results: dict[int, Result] = {}

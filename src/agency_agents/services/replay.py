@@ -21,8 +21,9 @@ from msgspec.structs import replace
 from agency_agents.core import events as ev
 from agency_agents.core.outputs import output_of
 from agency_agents.core.state import RunState
+from agency_agents.core.usage import NO_LIMIT
 from agency_agents.core.workbench import FINISHED, Call, Task
-from agency_agents.definition.agency import Budget, ModelSpec
+from agency_agents.definition.agency import ModelSpec
 from agency_agents.definition.expressions import ExpressionError
 from agency_agents.errors import AgencyError, DefinitionError
 from agency_agents.models import open_model
@@ -42,7 +43,7 @@ from agency_agents.views.revisions import diff
 
 _OF_THE_MOMENT = ("lease", "check-error", "no-origin", "missing-key", "missing-extra", "no-model", "bad-model")
 """Failures that came from the machine and not from a call, so they are taken as recorded."""
-_NO_LIMIT = Budget(cost_usd=1e18, tokens=10**18, model_calls=10**18, tool_calls=10**18, time=1e18)
+_NO_LIMIT = replace(NO_LIMIT, time=1e18)
 
 
 class Divergence(Struct, frozen=True):

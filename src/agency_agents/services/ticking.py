@@ -17,7 +17,6 @@ from agency_agents.services.served import Mode
 from agency_agents.store import marks
 from agency_agents.store.store import Store
 
-BY = "the schedule"
 Start = Callable[[Agency, dict[str, Any], str], Awaitable[str]]
 """From an agency, an input and a name to the id of the one run of that name."""
 _PATIENCE_SECONDS = 23 * 3600

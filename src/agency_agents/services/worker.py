@@ -28,7 +28,7 @@ from agency_agents.runtime.run import Run
 from agency_agents.runtime.runner import Runner
 from agency_agents.services import served, timetable
 from agency_agents.services.moving import moved
-from agency_agents.services.ticking import BY, Ticker
+from agency_agents.services.ticking import Ticker
 from agency_agents.store import tickets
 from agency_agents.store.store import Tail
 from agency_agents.views.result import Result
@@ -83,6 +83,7 @@ class Worker(Runner):
         ready()
         ended, _ = await asyncio.wait([*polling, *others], return_when=asyncio.FIRST_COMPLETED)
         others += [asyncio.create_task(poller.shutdown()) for poller in pollers]
+        self._say(f"Ending. Calls under way get {drain_seconds:g}s, and then their runs go to other workers.")
         await self.drain(drain_seconds)
         await asyncio.wait(polling, timeout=_COURTESY_SECONDS)  # with Temporal away, they would never end
         for task in others:
@@ -200,7 +201,8 @@ class Worker(Runner):
         if earlier := self.store.run_named(name):
             return earlier
         source = agency.folder if self._lacks[agency.name] else agency  # loading it again says what is lacking
-        return await self.start(source, input, name=name, by=BY, twin=self._mode.twin, shadow=self._mode.shadow)
+        mode = self._mode
+        return await self.start(source, input, name=name, by=ev.BY_SCHEDULE, twin=mode.twin, shadow=mode.shadow)
 
     async def _prepare(self, run: Run) -> None:
         if run.journal.tail.seq:
