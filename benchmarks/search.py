@@ -13,9 +13,12 @@ import random
 import statistics
 import tempfile
 import time
+from itertools import product
 from pathlib import Path
+from unittest.mock import patch
 
 from agency_agents.definition.agency import Tool
+from agency_agents.tools import index as ranking
 from agency_agents.tools.base import Caller, Setting
 from agency_agents.tools.embeddings import EmbeddingsSpec
 from agency_agents.tools.knowledge import KnowledgeSearch, Options
@@ -47,15 +50,37 @@ def library(folder, limit, embeddings):
 
 
 async def ask(kind, questions):
-    """The share of questions whose paragraphs were all found, and each query's time: wall and CPU."""
-    found, wall, cpu = 0, [], []
+    """For each question, whether its paragraphs were all found; and each query's time: wall and CPU."""
+    found, wall, cpu = [], [], []
     for question, wanted in questions:
         before = time.perf_counter(), time.process_time()
         hits = await kind.call({"query": question}, Caller(TOOL, "", "", epoch="one run"))
         wall.append(time.perf_counter() - before[0])
         cpu.append(time.process_time() - before[1])
-        found += wanted <= {hit["title"] for hit in hits}
-    return f"{found} of {len(questions)} ({found / len(questions):.1%})", wall, cpu
+        found.append(wanted <= {hit["title"] for hit in hits})
+    return found, wall, cpu
+
+
+def share(found):
+    return f"{sum(found)} of {len(found)} ({sum(found) / len(found):.1%})"
+
+
+async def cross_validated(kind, questions, splits=200):
+    """The weights for headings are chosen on a random half of the questions and scored on the other, both ways."""
+    trials = []
+    for leaders, named in product((0, 1, 2, 3, 5), (0, 0.1, 0.2, 0.3, 0.5, 1)):
+        with patch.multiple(ranking, _LEADERS=leaders, _NAMED=named):
+            trials.append((await ask(kind, questions))[0])
+    draw, count = random.Random(0), len(questions)
+
+    def held_out(tuning, scoring):
+        best = max(trials, key=lambda found: (sum(found[n] for n in tuning), draw.random()))
+        return sum(best[n] for n in scoring)
+
+    orders = (draw.sample(range(count), count) for _ in range(splits))
+    totals = [held_out(order[::2], order[1::2]) + held_out(order[1::2], order[::2]) for order in orders]
+    bounds = f"from {min(totals)} to {max(totals)}"
+    return f"mean {statistics.mean(totals):.1f} of {count}, {bounds}; with no such weight, {sum(trials[0])}"
 
 
 def pad(folder, paragraphs, passages):
@@ -84,7 +109,9 @@ async def main(options, scratch):
     for language, limit in (("zh", 5), ("en", 10)):
         paragraphs, questions = corpus(options.corpora, language)
         kind = library(folder := written(scratch / language, paragraphs), limit, options.embeddings)
-        print(f"{language}, {len(paragraphs)} paragraphs, top {limit}: {(await ask(kind, questions))[0]}", flush=True)
+        print(f"{language}, {len(paragraphs)} paragraphs, top {limit}: {share((await ask(kind, questions))[0])}")
+        if language == "en":
+            print(f"cross-validated: {await cross_validated(kind, questions)}", flush=True)
         await kind.close()
     if not options.passages:
         return
@@ -95,7 +122,7 @@ async def main(options, scratch):
         with_random_vectors(first, again)
     print(f"first query of a later run: {(await ask(again, questions[:1]))[2][0]:.2f} s of CPU")
     found, wall, cpu = await ask(again, questions)
-    print(f"queries: {spread(wall)}; in CPU time, {spread(cpu)}; both paragraphs found for {found}")
+    print(f"queries: {spread(wall)}; in CPU time, {spread(cpu)}; both paragraphs found for {share(found)}")
     for kind in (first, again):
         await kind.close()
 
