@@ -72,6 +72,7 @@ def test_an_endpoint_embeds_each_passage_once_and_twins_never_call_it(team, monk
 
 def test_a_wrong_model_or_reply_is_named(team):
     assert "names no embedding model" in library(team, "embeddings: bert").problems()[0].cause
+    assert "in full" in library(team, "embeddings: {use: 'openai:e', base_url: localhost}").problems()[0].fix
     with site(lambda _: web.json_response({"data": []})) as server:
         result = library(team, f"embeddings: {{use: 'openai:e', base_url: '{server.url}'}}").run({"queries": ["cat"]})
     assert "one vector" in result.reason

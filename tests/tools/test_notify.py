@@ -123,6 +123,12 @@ def test_a_token_that_the_service_repeats_stays_secret(tmp_path, chat):
     assert "bad token [secret]" in reason(call(tmp_path, NOTIFY, body="hello"))
 
 
+def test_a_password_in_the_urls_query_stays_secret(tmp_path, chat, monkeypatch):
+    monkeypatch.setenv("TEAM_CHAT", f"feishu://{TOKEN}?pass=open-sesame")
+    chat.reply = json.dumps({"code": 19001, "msg": "bad password open-sesame"})
+    assert "bad password [secret]" in reason(call(tmp_path, NOTIFY, body="hello"))
+
+
 def test_a_long_message_is_split_by_bytes_and_nothing_is_lost(tmp_path, chat):
     chat.use("wecom")
     output(call(tmp_path, NOTIFY, title="title", body="汉" * 1000))

@@ -61,6 +61,9 @@ class Embeddings:
     def check(self) -> None:
         if self._provider not in ("local", "openai") or not self._model:
             raise UsageError("unknown-model", f"'{self._spec.use}' names no embedding model", _FORMS)
+        if self._provider == "openai" and not self._url.lower().startswith(("http://", "https://", "{{")):
+            fix = "write `base_url` or OPENAI_BASE_URL in full, such as http://localhost:11434/v1"
+            raise UsageError("bad-url", "the address for embeddings is not an http or https one", fix)
         need("fastembed" if self._provider == "local" else "numpy", "embeddings", "search by meaning")
         if self._key_env:
             variable(self._key_env)

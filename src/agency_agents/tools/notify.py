@@ -66,7 +66,8 @@ class Notify(Kind[Options]):
 
 def secrets_in(url: str) -> list[str]:
     """An error may show a token or password in the service's own form of address."""
-    parts = re.findall(r"[\w%-]{16,}", url) + re.findall(r"://[^:/@]*:([^/]*)@", url)
+    forms = (r"[\w%-]{16,}", r"://[^:/@]*:([^/]*)@", r"[?&]pass(?:word)?=([^&]*)")
+    parts = [part for form in forms for part in re.findall(form, url)]
     return [url, *parts, *map(unquote, parts)]
 
 

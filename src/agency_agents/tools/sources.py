@@ -127,5 +127,7 @@ class SourcesSearch(Kind[Options]):
             return index.search(query, self.options.limit, self.options.cutoff)
 
     async def close(self) -> None:
-        for part in filter(None, (self._folder, self._engine, self._client)):
-            await part.close()
+        await self._client.close()
+        await self._engine.close()
+        if self._folder:
+            await self._folder.close()
