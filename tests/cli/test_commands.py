@@ -172,6 +172,7 @@ def test_a_reader_that_has_gone_loses_neither_the_run_nor_its_files(folder):
     assert [path.read_text("utf-8") for path in Path("saved").glob("*.md")] == ["a\n"]
 
 
+@pytest.mark.sqlite
 def test_prune_removes_the_log_of_a_detached_run(folder):
     run = cli("run", folder, "bad", "--detach", "--json").json["run"]
     (log,) = Path().rglob("logs/*.log")

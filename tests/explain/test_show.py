@@ -1,6 +1,7 @@
 import json
 import os
 import re
+import time
 from pathlib import Path
 
 from explained import newsroom, published
@@ -76,6 +77,18 @@ def test_control_characters_cannot_drive_the_terminal(team):
     for done in outputs:
         assert "owned" in done.stdout
         assert not re.search("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202e]", done.stdout + done.stderr)
+
+
+def test_the_time_of_a_task_leaves_out_its_wait_for_a_person(team, monkeypatch):
+    agency, now = newsroom(team), time.time
+    with monkeypatch.context() as patch:
+        patch.setattr(time, "time", lambda: now() - 86_400)
+        waiting = agency.run("locks", twin=True)
+    done = cli("answer", waiting.questions[0].id, "approve")
+    for text in (done.stderr, cli("show", waiting.run).stdout):
+        assert float(re.search(r"done +post +publish +([\d.]+)s", text)[1]) < 3600
+    post = cli("show", waiting.run, "--json").json["tasks"][-1]
+    assert 0 <= post["seconds"] < 3600 < post["ended"] - post["started"]
 
 
 def test_runs_can_be_filtered(team):

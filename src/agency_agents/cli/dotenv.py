@@ -6,11 +6,14 @@ import re
 from collections.abc import Callable
 from pathlib import Path
 
+from agency_agents.errors import DefinitionError, Problem
+from agency_agents.patterns import regex
+
 FILE = ".env"
 TAKEN = "dotenv"
 """In click's `meta`: the names that were set from the file."""
 
-_NEVER = re.compile(
+_NEVER = regex(
     r"PATH|PATHEXT|HOME|USERPROFILE|(LOCAL)?APPDATA|TMPDIR|TE?MP|SHELL|COMSPEC|(BASH_)?ENV|NETRC|KUBECONFIG"
     r"|(PYTHON|LD_|DYLD_|XDG_|GIT_|SSL|OPENSSL_|PIP_|UV_|NPM_|DOCKER_|GCE_).*|NODE_(OPTIONS|PATH|EXTRA_.*|TLS_.*)"
     r"|.*_(PROXY|CA_BUNDLE)|PG(HOST|PORT|SERVICE|SYSCONF|PASSFILE|SSL).*|HF_TOKEN_PATH"
@@ -18,8 +21,8 @@ _NEVER = re.compile(
     re.IGNORECASE,
 )
 """They choose the code that runs or the hosts that are trusted, or say where a key that is kept in a file goes."""
-_ADDRESS = re.compile(r"(?<!WEBHOOK)_(URL|URI|BASE|HOST|ADDRESS|ENDPOINT|CERTIFICATE)$|^TEMPORAL_TLS", re.IGNORECASE)
-_SECRET = re.compile(r"(KEY|TOKEN|SECRET|PASSWORD|HEADERS)$", re.IGNORECASE)
+_ADDRESS = regex(r"(?<!WEBHOOK)_(URL|URI|BASE|HOST|ADDRESS|ENDPOINT|CERTIFICATE)$|^TEMPORAL_TLS", re.IGNORECASE)
+_SECRET = regex(r"(KEY|TOKEN|SECRET|PASSWORD|HEADERS)$", re.IGNORECASE)
 _SERVICES = {"AGENCY_SLACK_API": "SLACK_", "AGENCY_TEMPORAL": "TEMPORAL_", "AGENCY_STORE": "PG"}
 """Addresses whose keys begin with another word."""
 
@@ -28,8 +31,6 @@ def load(say: Callable[[str], None]) -> list[str]:
     """Sets what the environment lacks, and returns those names."""
     if not Path(FILE).is_file():  # it is also a common name for a virtual environment
         return []
-    from agency_agents.errors import DefinitionError, Problem
-
     written = _read(say)
     new = {name: value for name, (_, value) in written.items() if value.strip() and name not in os.environ}
     if ignored := [name for name in new if _NEVER.fullmatch(name)]:

@@ -11,7 +11,7 @@ from agency_agents.core import events as ev
 from agency_agents.core.state import RunState
 from agency_agents.core.workbench import FINISHED, Task
 from agency_agents.values import shorten, visible
-from agency_agents.views.history import remark
+from agency_agents.views.history import remark, seconds_at_work
 from agency_agents.views.result import money, spend, spent
 
 T = TypeVar("T")
@@ -20,8 +20,9 @@ _WORTH_A_BAR = 1000
 _COLOURS = {"done": "green", "failed": "red", "blocked": "yellow", "skipped": "dim"}
 
 
-def task_row(task: Task, now: float) -> list[str]:
-    seconds = f"{(task.ended or now) - task.started:.1f}s" if task.started else ""
+def task_row(task: Task, clock: float) -> list[str]:
+    """`clock` is the run's working time."""
+    seconds = f"{seconds_at_work(task, clock):.1f}s" if task.started else ""
     tokens = f"{task.usage.tokens:,} tokens" if task.usage.model_calls else ""
     cost = money(spend(task.usage).cost_usd) if task.usage.model_calls else ""
     return [task.state, task.id, task.card.to, seconds, tokens, cost, shorten(remark(task), 160)]
@@ -81,7 +82,7 @@ class Progress:
         if sys.stderr.isatty():
             self._live = self._live or self._start_live()
         elif isinstance(event, ev.TaskMoved) and event.state != "ready":
-            row = task_row(state.tasks[event.task], event.at)
+            row = task_row(state.tasks[event.task], state.worked)
             cells = row[1:] if event.state in (*FINISHED, "blocked") else row[1:3]
             say("  ".join(filter(None, [f"{row[0]:9}", *cells])))
 
@@ -101,12 +102,13 @@ class Progress:
 
         assert self._state
         tasks = list(self._state.tasks.values())
+        clock = self._state.worked + (time.time() - self._state.last_at if self._state.status == "running" else 0)
         finished = sum(task.state in FINISHED for task in tasks)
         urgent = sorted(tasks, key=lambda t: (t.state in FINISHED, t.state == "created", -t.card.at))
         shown = {task.id for task in urgent[:_LIVE_ROWS]}
         grid = Table.grid(padding=(0, 2))
         for task in (task for task in tasks if task.id in shown):
-            cells = [Text(visible(cell), no_wrap=True) for cell in task_row(task, time.time())[:6]]
+            cells = [Text(visible(cell), no_wrap=True) for cell in task_row(task, clock)[:6]]
             cells[0].stylize(_COLOURS.get(task.state, "cyan"))
             grid.add_row(*cells)
         return Group(grid, Text(f"{finished} of {len(tasks)} tasks finished, {spent(spend(self._state.spent))}"))

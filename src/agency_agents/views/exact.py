@@ -2,6 +2,8 @@
 
 import re
 
+from agency_agents.patterns import regex
+
 _BLANK = "\u034f\u115f\u1160\u17b4\u17b5\u180b-\u180f\u2800\u3164\ufe00-\ufe0f\uffa0\U000e0100-\U000e01ef"
 """Python counts these as printable."""
 _LIKE_LATIN = (
@@ -12,8 +14,8 @@ _LIKE_LATIN = (
     "\uff10-\uff19\uff21-\uff3a\uff41-\uff5a\U0001d400-\U0001d7ff"  # full-width and mathematical
 )
 _EMOJI = "\u203c-\u27bf\u2b00-\u2bff\U0001f000-\U0001faff"
-_IN_EMOJI = re.compile(f"(?<=[{_EMOJI}])\ufe0f|(?<=[{_EMOJI}\ufe0f])\u200d(?=[{_EMOJI}])")
-_IS_BLANK, _IS_LIKE_LATIN = re.compile(f"[{_BLANK}]").match, re.compile(f"[{_LIKE_LATIN}]").match
+_IN_EMOJI = regex(f"(?<=[{_EMOJI}])\ufe0f|(?<=[{_EMOJI}\ufe0f])\u200d(?=[{_EMOJI}])")
+_IS_BLANK, _IS_LIKE_LATIN = regex(f"[{_BLANK}]"), regex(f"[{_LIKE_LATIN}]")
 
 
 def exact(text: str, form: str = "{}") -> str:
@@ -25,7 +27,7 @@ def exact(text: str, form: str = "{}") -> str:
         is_latin = re.search("[A-Za-z]", word[0])
         return "".join(
             form.format(f"\\u{ord(char):04x}" if char <= "\uffff" else f"\\U{ord(char):08x}")
-            if (_is_hidden(char) and not _IN_EMOJI.match(word.string, at)) or (is_latin and _IS_LIKE_LATIN(char))
+            if (_is_hidden(char) and not _IN_EMOJI.match(word.string, at)) or (is_latin and _IS_LIKE_LATIN.match(char))
             else char
             for at, char in enumerate(word[0], word.start())
         )
@@ -34,4 +36,4 @@ def exact(text: str, form: str = "{}") -> str:
 
 
 def _is_hidden(char: str) -> bool:
-    return not char.isprintable() or bool(_IS_BLANK(char))
+    return not char.isprintable() or bool(_IS_BLANK.match(char))

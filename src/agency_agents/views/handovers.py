@@ -1,13 +1,13 @@
 """Hand-overs as typed messages. They are the artifact versions that tasks read, and no record of their own."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from msgspec import Struct
 
 from agency_agents.core.state import RunState
 from agency_agents.core.workbench import Artifact, Flow, Task
 from agency_agents.definition import schemas, uses
-from agency_agents.definition.agency import MEMORY
+from agency_agents.definition.agency import MEMORY, Step
 from agency_agents.views.history import ids_named
 
 
@@ -35,6 +35,20 @@ def handovers(state: RunState, name: str | None = None) -> list[Handover]:
     return sorted((h for h in found if any(id in ids for id in (h.task, *h.made_by))), key=lambda h: h.at)
 
 
+def sees_one_item(step: Step, name: str, paths: Sequence[str]) -> bool:
+    """Whether a task of the step gets only its own element of the step `name`, to which these paths lead."""
+    return list(paths) == [name] == [step.each] and name not in (*step.reads, *step.may_read)
+
+
+def results_of(flow: Flow) -> list[str]:
+    """The names whose values leave a flow. Of an agency, only its output does."""
+    names = list(flow.agency.flow)
+    if flow.kind != "agency":
+        return names
+    roots = (root for use in uses.output_uses(flow.agency) for root in use.roots())
+    return list(dict.fromkeys(roots)) if flow.agency.output else names[-1:]
+
+
 def _received(state: RunState, task: Task) -> Iterator[Handover]:
     flow, step = state.flow_of(task), state.step_of(task)
     if (task.state == "skipped" and not task.calls) or (task.card.parent and task.card.to != step.role):
@@ -43,8 +57,8 @@ def _received(state: RunState, task: Task) -> Iterator[Handover]:
     for root in dict.fromkeys(map(uses.root_of, paths)):
         read = tuple(path for path in paths if uses.root_of(path) == root)
         if root in task.read and not (artifact := flow.artifact(root, task.read[root])).skipped:
-            saw_one = read == (root,) == (step.each,) and root not in (*step.reads, *step.may_read)
-            yield _of_step(flow, root, artifact, task, read, task.started or 0, task.card.index if saw_one else None)
+            only = task.card.index if sees_one_item(step, root, read) else None
+            yield _of_step(flow, root, artifact, task, read, task.started or 0, only)
         elif above and root in flow.given and root != "run":
             kind, reference = _type_of(flow.given[root]), f"{flow.id}/{root}@1"
             yield Handover(
@@ -57,11 +71,7 @@ def _returned(state: RunState, flow: Flow) -> Iterator[Handover]:
     ended = [flow.artifact(name) for name, progress in flow.steps.items() if progress.versions]
     if flow.start and len(ended) == len(flow.agency.flow):
         at = max(artifact.at for artifact in ended)
-        names = list(flow.agency.flow)
-        if flow.kind == "agency":  # only its output leaves it
-            roots = {root for use in uses.output_uses(flow.agency) for root in use.roots()}
-            names = [name for name in names if name in roots] if flow.agency.output else names[-1:]
-        for name in (name for name in names if not flow.artifact(name).skipped):
+        for name in (name for name in results_of(flow) if name in flow.steps and not flow.artifact(name).skipped):
             yield _of_step(flow, name, flow.artifact(name), state.tasks[flow.start.task], (name,), at)
 
 

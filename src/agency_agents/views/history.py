@@ -10,6 +10,8 @@ from agency_agents.errors import UsageError, suggest
 from agency_agents.values import as_text, dumps, plain
 from agency_agents.views.result import spend
 
+AT_WORK = ("running", "reviewing", "revising")
+
 
 def tree(state: RunState) -> list[Task]:
     """Each task, followed by those done on its behalf."""
@@ -28,6 +30,11 @@ def tree(state: RunState) -> list[Task]:
 def remark(task: Task) -> str:
     """Why it stands as it does."""
     return task.reason or (f"reused from {task.reused.run}" if task.reused else "")
+
+
+def seconds_at_work(task: Task, clock: float) -> float:
+    """Waits for a person, and stops, do not count. `clock` is the run's working time."""
+    return task.worked + (clock - task.moved if task.state in AT_WORK else 0)
 
 
 def tasks_named(state: RunState, name: str) -> list[Task]:
@@ -74,6 +81,7 @@ def cards(state: RunState, name: str | None = None) -> list[dict[str, Any]]:
             "depth": len(state.lineage(task)) - 1,
             "started": task.started,
             "ended": task.ended,
+            "seconds": round(seconds_at_work(task, state.worked), 3),
             "reused_from": task.reused and task.reused.run,
         }
         for task in (tasks_named(state, name) if name else tree(state))

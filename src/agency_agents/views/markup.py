@@ -6,13 +6,15 @@ from functools import cache
 from itertools import groupby
 from typing import TYPE_CHECKING
 
+from agency_agents.patterns import regex
+
 if TYPE_CHECKING:
     from markdown_it import MarkdownIt
 
-CITATION = re.compile("\ufdd0([0-9]+)\ufdd1")
+CITATION = regex("\ufdd0([0-9]+)\ufdd1")
 """Between two noncharacters, which `uncited` removes and no entity may spell."""
 _SAFE_LINK = r"https?://|mailto:"
-_CODE = re.compile(r"((?<![`\\])`[^`|\n]+`(?!`))")
+_CODE = regex(r"((?<![`\\])`[^`|\n]+`(?!`))")
 """Code within a line. Not with a bar in it, at which a table would cut it."""
 
 

@@ -5,6 +5,7 @@ from html import escape
 from urllib.parse import quote as url_quote
 
 from agency_agents.core.sources import Source
+from agency_agents.patterns import regex
 from agency_agents.views.document import Document, about, is_link
 from agency_agents.views.markup import CITATION, parser
 
@@ -36,7 +37,7 @@ body {{ font-family: system-ui, sans-serif; margin: 0 auto; max-width: 46rem; pa
 {body}</body>
 </html>
 """
-_TAG_OR_CITATION = re.compile(f"<[^>]*>|{CITATION.pattern}")
+_TAG_OR_CITATION = regex(f"<[^>]*>|{CITATION.pattern}")
 
 
 def html_of(markdown: str) -> str:
@@ -45,10 +46,13 @@ def html_of(markdown: str) -> str:
     return rendered.replace("<a href=", '<a rel="noreferrer nofollow" href=')
 
 
+def standalone(title: str, body: str, language: str = "en", style: str = "") -> str:
+    """A page that needs no other file, and loads nothing."""
+    return _PAGE.format(language=language, title=escape(title), style=STYLE + style, body=body)
+
+
 def page(document: Document) -> str:
-    """It needs no other file, and loads nothing."""
-    title = escape(document.title or "Deliverable")
-    return _PAGE.format(language=document.language.tag, title=title, style=STYLE, body=fragment(document))
+    return standalone(document.title or "Deliverable", fragment(document), document.language.tag)
 
 
 def fragment(document: Document, prefix: str = "") -> str:

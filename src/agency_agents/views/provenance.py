@@ -18,6 +18,7 @@ from agency_agents.errors import UsageError
 from agency_agents.store import memory
 from agency_agents.store.store import Store
 from agency_agents.values import split_path
+from agency_agents.views.handovers import results_of, sees_one_item
 
 Kind = Literal["output", "artifact", "task", "review", "answer", "call", "input", "file", "memory"]
 
@@ -89,12 +90,7 @@ class Provenance:
         return [self._artifact(flow, name, progress.versions[-1])]
 
     def _results(self, flow: Flow, everything: bool = False) -> Iterator[Link]:
-        names, wanted = list(flow.agency.flow), flow.agency.output
-        if flow.kind == "agency" and not everything:
-            expressions = wanted.values() if isinstance(wanted, dict) else [wanted or names[-1]]
-            paths = [path for expression in expressions for path in paths_in(expression)]
-            names = list(dict.fromkeys(map(uses.root_of, paths)))
-        for name in names:
+        for name in flow.agency.flow if everything else results_of(flow):
             yield from self._given(flow, name, ()) if name in flow.given else self.step(flow, name)
 
     def _artifact(self, flow: Flow, name: str, artifact: Artifact) -> Link:
@@ -180,8 +176,7 @@ class Provenance:
         if name == MEMORY:
             return self._memory(self._recalls[task.read[name] - 1], paths)
         artifact = flow.artifact(name, task.read[name])
-        saw_one = paths == [name] == [step.each] and name not in (*step.reads, *step.may_read)
-        if saw_one and artifact.each and index is not None:
+        if sees_one_item(step, name, paths) and artifact.each and index is not None:
             return [self.task(artifact.tasks[index])]
         return [self._artifact(flow, name, artifact)]
 

@@ -9,7 +9,8 @@ from agency_agents.cli.options import FOLDER, json_option, model_choice, model_o
 from agency_agents.cli.output import out_json, say, writing_to
 from agency_agents.definition.load import find
 from agency_agents.errors import UsageError
-from agency_agents.starters.crewai import convert, find_config
+from agency_agents.starters.crewai import convert
+from agency_agents.starters.crewai_project import find_config
 from agency_agents.starters.files import Files, write
 from agency_agents.views.result import spent
 

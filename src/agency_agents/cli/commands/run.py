@@ -4,7 +4,6 @@ from typing import Any
 import click
 
 from agency_agents.cli import detach
-from agency_agents.cli.batch import follow_batch
 from agency_agents.cli.follow import follow
 from agency_agents.cli.options import (
     FILE,
@@ -92,6 +91,8 @@ def command(agency: str, text: str | None, input_file: Path | None, **given: Any
         using_runner(load, model=model)  # mistakes are reported here, not in a log
         detach.detach(given["name"], bool(batch), given["as_json"])
     elif batch:
+        from agency_agents.cli.batch import follow_batch
+
         shown = {key: given[key] for key in ("concurrency", "results", "out_dir", "as_json")}
         total = budget_of(given["totals"])
         follow_batch(load, batch, total=total, model=model, **shown, **options)

@@ -105,8 +105,8 @@ def _data(state: RunState, result: Result, task: str | None) -> dict[str, Any]:
 def _run(state: RunState, result: Result) -> Iterator[str]:
     if state.start.origin:
         yield f"A fork of {state.start.origin}"
-    at_work = () if result.status == "running" else ("running", "reviewing", "revising")
-    rows = [(len(state.lineage(task)) - 1, task_row(task, state.last_at)) for task in history.tree(state)]
+    at_work = () if result.status == "running" else history.AT_WORK
+    rows = [(len(state.lineage(task)) - 1, task_row(task, state.worked)) for task in history.tree(state)]
     yield table(["stopped" if now in at_work else now, "  " * depth + id, *rest] for depth, (now, id, *rest) in rows)
     checked = self_check(state)
     guards = ([c.task, *("TRIPPED" if t else "-" for t in c.guards.values())] for c in checked)

@@ -14,7 +14,7 @@ from agency_agents.views.result import Result
 @click.argument("run")
 @json_option
 def command(run: str, as_json: bool) -> None:
-    """Halt a run, wherever it is  It can be resumed."""
+    """Halt a run, wherever it is running. It can be resumed."""
 
     async def halt(runner: Runner) -> tuple[RunState, Result]:
         result = await runner.stop(run)

@@ -15,25 +15,16 @@ from agency_agents.views.marks import marks
 from agency_agents.views.result import Result, labelled, spent
 from agency_agents.views.self_check import self_check, summed_up
 
-_PAGE = """<!doctype html>
-<html lang="en">
-<meta charset="utf-8">
-<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
-<meta name="viewport" content="width=device-width, initial-scale=1">
-<title>{title}</title>
-<style>
-body {{ font: 15px/1.5 system-ui, sans-serif; margin: 0 auto; max-width: 70rem; padding: 1rem }}
-table {{ border-collapse: collapse; margin: .5em 0 1.5em }}
-th, td {{ border: 1px solid #bbb; padding: .3em .6em; text-align: start; vertical-align: top }}
-th {{ background: #f2f2f2 }}
-td {{ overflow-wrap: anywhere; white-space: pre-wrap; min-width: 5.5em }}
-h2 {{ border-bottom: 1px solid #bbb; margin-top: 1.6em }}
-.deliverable {{ border: 1px solid #bbb; padding: 0 1em }}{style}</style>
-<h1>{title}</h1>
-{body}
-<p>Times are UTC. Check this package with <code>agency audit verify</code> before relying on it.</p>
-</html>
+_STYLE = """
+body { font: 15px/1.5 system-ui, sans-serif; max-width: 70rem }
+table { border-collapse: collapse; margin: .5em 0 1.5em }
+th, td { border: 1px solid #8887; padding: .3em .6em; text-align: start; vertical-align: top }
+th { background: #8882 }
+td { overflow-wrap: anywhere; white-space: pre-wrap; min-width: 5.5em }
+h2 { border-bottom: 1px solid #8887; margin-top: 1.6em }
+.deliverable { border: 1px solid #8887; padding: 0 1em }
 """
+_FOOT = "<p>Times are UTC. Check this package with <code>agency audit verify</code> before relying on it.</p>\n"
 _INDEX = ("Run", "Agency", "Started", "Status", "Decisions by people", "Operations")
 
 
@@ -94,7 +85,8 @@ def _sections(
 
 
 def _page(title: str, parts: Iterable[str]) -> bytes:
-    return _PAGE.format(title=_text(title), style=page.STYLE, body="\n".join(parts)).encode()
+    body = "\n".join([f"<h1>{_text(title)}</h1>", *parts, _FOOT])
+    return page.standalone(visible(title), body, style=_STYLE).encode()
 
 
 def _facts(**facts: Any) -> str:
