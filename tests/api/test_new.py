@@ -76,6 +76,16 @@ def test_check_says_how_to_map_a_foreign_name_and_the_mapping_works(team):
 
 
 @pytest.mark.parametrize(
+    "head", ["tools: Read, Write\ndisallowedTools: Write", "mode: subagent\ntools: {Read: true, Write: false}"]
+)
+def test_what_another_products_role_withholds_stays_withheld(team, head):
+    tools = "tools: {Read: {use: files.read, folder: .}, Write: {use: files.write, folder: out}}"
+    desk = team(tools + "\nflow: {a: {role: scout}}", scout=f"---\n{head}\nmaxTurns: 3\n---\nLook.")
+    role = desk.using(lambda runner: runner.load(desk.folder), Script()).roles["scout"]
+    assert (role.tools, role.limits.turns) == (("Read",), 3)
+
+
+@pytest.mark.parametrize(
     ("head", "code"),
     [
         ("color: red\ntools: Bash, libary", "unknown-tool"),
@@ -139,6 +149,35 @@ def test_a_crew_keeps_its_agents_context_and_inputs_and_lists_the_rest():
     assert 'Write {"on": lamps}' in last and "ASIDE" not in last
 
 
+JSON_CREW = """{
+  "name": "shop", /* not "agents": [] */
+  "agents": ["scout"],
+  "tasks": [
+    {"name": "find", "description": "Read http://shop.example/{topic}, ]", "agent": "scout"},  // a "comment"
+    {"description": "Sum up for {姓名}.", "agent": "scout", "context": ["find"], "output_file": "a.md",},
+  ],
+  "process": "sequential",
+  "inputs": {"topic": "lamps"},
+}"""
+
+
+def test_a_crew_in_json_converts_with_its_settings_and_defaults():
+    Path("shop/agents").mkdir(parents=True)
+    Path("shop/crew.jsonc").write_text(JSON_CREW, "utf-8")
+    assert "there is no agents/scout.jsonc" in new("mine", "--from", "shop").stderr
+    Path("shop/agents/scout.jsonc").write_text('{\n/* a\ncomment */\n"role": Scout}')
+    assert "scout.jsonc:4:" in new("mine", "--from", "shop").stderr
+    Path("shop/agents/scout.jsonc").write_text('{"role": "Scout", "settings": {"max_iter": 3, "verbose": true}}')
+
+    (note,) = json.loads(new("mine", "--from", "shop", "--json").stdout)["notes"]
+
+    assert "`output_file: a.md` is left out" in note and "turns: 3" in Path("mine/roles/scout.md").read_text()
+    model = Script(scout=[{"text": "FACTS"}, {"text": "Done."}])
+    assert Agency.load("mine", model=model).run().output == {"text": "Done."}
+    first, last = model.prompts("scout")
+    assert "http://shop.example/lamps, ]" in first and "FACTS" in last and "{姓名}" in last
+
+
 @pytest.mark.parametrize(
     ("tasks", "said"),
     [
@@ -156,7 +195,7 @@ def test_a_broken_crew_gets_its_line_and_nothing_is_written(tasks, said):
 @settings(max_examples=80, derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
 @given(st.lists(st.sampled_from([*"{}%#$'\":-中.", "{{", " 1", "\n 2", "{topic}"]), max_size=10))
 def test_a_tasks_words_reach_the_model_as_they_were_written(pieces):
-    text = "1" + "".join(pieces).replace("{中", "{ 中").replace("{{ 中", "").replace("{{topic}}", "") + "1"
+    text = "1" + "".join(pieces).replace("{{topic}}", "") + "1"
     files, _ = convert(crew(agents="a: {}", tasks=json.dumps({"t": {"description": text}})))
     goal = parse(files["agency.yaml"], "").value["flow"]["t"]["goal"]
     assert render(goal, {"input": {"topic": "T"}}) == text.replace("{topic}", "T")

@@ -30,10 +30,10 @@ _HOW = {
 
 def typed(text: str, schema: Schema) -> Any:
     """What someone meant by typing `text` for a field: itself for a string, otherwise JSON."""
-    if "string" in schemas.types_of(schema):
+    if "string" in (kinds := schemas.types_of(schema)):
         return text
     words = {"yes": True, "true": True, "no": False, "false": False}
-    if schemas.types_of(schema) == {"boolean"} and text.strip().lower() in words:
+    if kinds == {"boolean"} and text.strip().lower() in words:
         return words[text.strip().lower()]
     try:
         value = msgspec.json.decode(text)
@@ -51,13 +51,16 @@ def first_field(agency: Agency) -> str:
 
 
 def read_input(path: Path) -> dict[str, Any]:
-    text = read_text(path, str(path), MAX_INPUT_BYTES)
+    fix = 'write one JSON object, such as {"request": "…"}'
+    return json_object(read_text(path, str(path), MAX_INPUT_BYTES), path, fix)
+
+
+def json_object(text: str, path: Path, fix: str) -> dict[str, Any]:
     try:
         return msgspec.json.decode(text, type=dict[str, Any])
     except (msgspec.DecodeError, RecursionError) as error:
         byte = re.search(r"\(byte (\d+)\)", str(error))
         line = text.encode().count(b"\n", 0, int(byte[1]) if byte else 0) + 1
-        fix = 'write one JSON object, such as {"request": "…"}'
         raise UsageError("bad-input", f"{path}:{line}: {error}", fix) from None
 
 
@@ -95,7 +98,6 @@ def prepare_input(
     supplied = _plain(_typed_values(agency, fields, named))
     values: dict[str, Any] = schemas.with_defaults(supplied, shape)
     for name, schema in fields.items():
-        start = Path(base if name in supplied else agency.folder).absolute()
         value = values.get(name)
         is_blank = value is None or (isinstance(value, str) and not value.strip())
         if is_blank and name in agency.input.get("required", ()):
@@ -104,7 +106,8 @@ def prepare_input(
                 raise UsageError("bad-input", f"the input '{name}' is missing", fix)
             values[name] = value = schema["examples"][0]
         if schema.get("format") == "folder" and isinstance(value, str):
-            values[name] = _folder(name, start / os.path.expanduser(value))
+            start = base if name in supplied else agency.folder
+            values[name] = _folder(name, Path(start, os.path.expanduser(value)).absolute())
     if faults := schemas.violations(validator, values):
         fix = f"give values that fit `input` at {agency.at.of('input')}; lists and mappings are JSON"
         fix = next((f"{how}, and {fix}" for fault, how in _HOW.items() if re.search(fault, faults[0])), fix)

@@ -1,27 +1,22 @@
-"""A CrewAI project's agents.yaml and tasks.yaml, as an agency's files. Its Python is read, and never run."""
+"""A CrewAI project, as an agency's files."""
 
-import ast
-import os
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 from agency_agents.definition.agency import PERSON
 from agency_agents.definition.check import RESERVED
 from agency_agents.definition.expressions import KEYWORDS
-from agency_agents.definition.yaml_tree import Node, parse, read_text
-from agency_agents.errors import DefinitionError, Problem, UsageError, suggest
+from agency_agents.errors import DefinitionError, suggest
 from agency_agents.models import PROVIDERS
+from agency_agents.starters.crewai_project import Project, read_project
 from agency_agents.starters.files import Files, role_text, yaml_text
 from agency_agents.values import as_text, shorten
 
-AGENTS, TASKS = "agents.yaml", "tasks.yaml"
-MAX_ENTRIES = 200
-_MAX_FOLDERS = 10_000
-_PLACEHOLDER = re.compile(r"\{\{\s*([^\W\d][\w-]*)\s*\}\}|\{([^\W\d][\w-]*)\}")
-_NO_EFFECT = ("config", "verbose", "agents", "tasks")
+_PLACEHOLDER = re.compile(r"\{\{\s*([^\W\d][\w-]*)\s*\}\}|\{([^\W\d][\w-]*)\}", re.ASCII)
+_NO_EFFECT = ("config", "name", "verbose", "agents", "tasks")
 _INSTEAD = {
     "tools": "define each under `tools:` or in tools.py, and list it in the role",
     "allow_delegation": "list roles under `delegates`",
@@ -37,58 +32,33 @@ _INSTEAD = {
 }
 
 
-def find_config(project: Path) -> Path | None:
-    """The folder in a project that has both files."""
-    found = []
-    for _, (folder, inner, files) in zip(range(_MAX_FOLDERS), os.walk(project), strict=False):
-        inner[:] = [] if "pyvenv.cfg" in files else sorted(name for name in inner if name[0] != ".")
-        found += [Path(folder)] if AGENTS in files and TASKS in files else []
-    if len(found) > 1:
-        listed = ", ".join(str(folder) for folder in found[:10])
-        raise UsageError("many-crews", f"{project} has {len(found)} crews", f"name one of them: {listed}")
-    return found[0] if found else None
-
-
 def convert(config: Path) -> tuple[Files, list[str]]:
     """The files, and a line for each thing that was guessed or left behind."""
-    crew = _Crew(config)
+    crew = _Crew(read_project(config))
     roles = {f"roles/{crew.role_ids[name]}.md": crew.role(name) for name in crew.agents}
     flow = {crew.step_names[name]: crew.step(name) for name in crew.tasks}
-    inputs = {"input": dict.fromkeys(crew.inputs.values(), "string")} if crew.inputs else {}
+    inputs = {"input": crew.input_fields()} if crew.inputs else {}
     comments = ["Converted from CrewAI. To do by hand:", *(f"- {note}" for note in crew.notes)] if crew.notes else []
     return {"agency.yaml": yaml_text(inputs | {"flow": flow}, comments)} | roles, crew.notes
 
 
 class _Crew:
-    def __init__(self, config: Path) -> None:
-        self.notes: list[str] = []
+    def __init__(self, project: Project) -> None:
+        self._project = project
+        self.agents, self.tasks, self.notes = project.agents, project.tasks, project.notes
         self.inputs: dict[str, str] = {}
-        self._nodes = {file: _entries(config / file) for file in (AGENTS, TASKS)}
-        self.agents, self.tasks = ({k: dict(n.value) for k, n in self._nodes[f].items()} for f in (AGENTS, TASKS))
-        self._read_code(config)
+        """Our name for each placeholder."""
         self.role_ids = _own_names(self.agents, (PERSON,))
         self.step_names = _own_names(self.tasks, (*RESERVED, *KEYWORDS))
         self._role_inputs: dict[str, list[str]] = {}
+        self._left("the crew", {key: value for key, value in project.settings.items() if value != "sequential"})
 
-    def _read_code(self, config: Path) -> None:
-        """A crew.py says which agent does which task, and in what order."""
-        order = []
-        for path in sorted({*config.glob("*crew.py"), *config.parent.glob("*crew.py")}):
-            for kind, method, keys in _built_in_code(path):
-                entries = {"Agent": self.agents, "Task": self.tasks}.get(kind)
-                if entries is None:
-                    self._left("the crew", {k: v for k, v in keys.items() if v != "sequential"})
-                elif (name := keys.get("config")) in list(entries):
-                    entries[name] |= keys | {"method": method}
-                    order += [name] if kind == "Task" else []
-                else:
-                    self.notes.append(f"{path.name}: the {kind} in {method}() is not in the YAML, and is left out")
-        self.tasks = {name: self.tasks[name] for name in (*order, *self.tasks)}
-        self._methods = {
-            e.pop("method"): name for d in (self.agents, self.tasks) for name, e in d.items() if "method" in e
+    def input_fields(self) -> dict[str, Any]:
+        defaults = self._project.defaults
+        return {
+            name: {"type": "string", "default": as_text(defaults[written])} if defaults.get(written) else "string"
+            for written, name in self.inputs.items()
         }
-        if not order:
-            self.notes.append("no crew.py was found, so any tools that the agents had there are missing")
 
     def role(self, name: str) -> str:
         keys = dict(self.agents[name])
@@ -127,19 +97,17 @@ class _Crew:
         paired = len(self.agents) == len(self.tasks)
         agent = list(self.agents)[list(self.tasks).index(task)] if paired else self._likeliest(task)
         if len(self.agents) > 1:
-            self.notes.append(
-                f"task {task} names no agent; {agent} is a guess from their {'order' if paired else 'words'}"
-            )
+            basis = "order" if paired else "words"
+            self.notes.append(f"task {task} names no agent; {agent} is a guess from their {basis}")
         return agent
 
     def _known(self, task: str, given: Any, known: list[str], what: str) -> str:
         name = as_text(given).strip()
-        if (name := name if name in known else self._methods.get(name, name)) in known:
+        if (name := name if name in known else self._project.methods.get(name, name)) in known:
             return name
         cause = f"task '{task}' names '{shorten(name, 60)}', which is no {what}"
-        raise DefinitionError(
-            [self._nodes[TASKS][task].problem("unknown-name", cause, suggest(name, known, f"{what}s"))]
-        )
+        fix = suggest(name, known, f"{what}s")
+        raise DefinitionError([self._project.places[task].problem("unknown-name", cause, fix)])
 
     def _likeliest(self, task: str) -> str:
         """By shared words. A word counts for more the fewer agents have it, and in a name."""
@@ -165,47 +133,13 @@ class _Crew:
         def replaced(found: re.Match[str]) -> str:
             return f"{{{{ {self._input(found)} }}}}" if found.lastindex else f"{{{{ '{found[0]}' }}}}"
 
-        return re.sub(_PLACEHOLDER.pattern + r"|\$(?=\{)|\{(?=[{%#])", replaced, _tidy(value))
+        return re.sub(_PLACEHOLDER.pattern + r"|\$(?=\{)|\{(?=[{%#])", replaced, _tidy(value), flags=re.ASCII)
 
     def _left(self, whose: str, keys: dict[str, Any]) -> None:
         for key, value in keys.items():
             if value and key not in _NO_EFFECT:
                 instead = f"; {_INSTEAD[key]}" if key in _INSTEAD else ""
                 self.notes.append(f"{whose}: `{key}: {shorten(as_text(value).strip(), 80)}` is left out{instead}")
-
-
-def _entries(path: Path) -> dict[str, Node]:
-    root = parse(read_text(path, str(path)), str(path))
-    fix = "write each entry under its name, with its keys indented below"
-    if not isinstance(root.value, dict) or not 0 < len(root.children) <= MAX_ENTRIES:
-        raise DefinitionError([root.problem("wrong-type", f"expected from 1 to {MAX_ENTRIES} named entries", fix)])
-    if wrong := {name: node for name, node in root.children.items() if not isinstance(node.value, dict)}:
-        raise DefinitionError(node.problem("wrong-type", f"'{name}' has no keys", fix) for name, node in wrong.items())
-    return root.children
-
-
-def _built_in_code(path: Path) -> Iterator[tuple[str, str, dict[str, Any]]]:
-    """Each Agent(…), Task(…) and Crew(…): its class, the method that it is in, and its keywords."""
-    try:
-        tree = ast.parse(read_text(path, str(path)))
-    except SyntaxError as error:
-        problem = Problem(str(path), error.lineno or 0, "bad-code", f"it is not Python: {error.msg}", "correct it")
-        raise DefinitionError([problem]) from None
-    for method in (node for node in ast.walk(tree) if isinstance(node, ast.FunctionDef)):
-        for call in (node for node in ast.walk(method) if isinstance(node, ast.Call)):
-            if (kind := ast.unparse(call.func)) in ("Agent", "Task", "Crew"):
-                yield kind, method.name, {word.arg: _value(word.value) for word in call.keywords if word.arg}
-
-
-def _value(node: ast.expr) -> Any:
-    """`self.writer()` and `self.tasks_config["writer"]` both give "writer"."""
-    if isinstance(node, ast.Constant) and isinstance(node.value, str | int | float | None):
-        return node.value
-    if isinstance(node, ast.List | ast.Tuple):
-        return list(map(_value, node.elts))
-    if isinstance(node, ast.Call | ast.Subscript):
-        return _value(node.func if isinstance(node, ast.Call) else node.slice)
-    return node.attr if isinstance(node, ast.Attribute) else ast.unparse(node)
 
 
 def _own_names(names: Iterable[str], reserved: tuple[str, ...]) -> dict[str, str]:
