@@ -174,7 +174,7 @@ def _notated(name: str, node: Node, key: str, problems: list[Problem]) -> Any:
         return _scalar(get_args(Words)[0], node, key, problems)
     if name == "names":
         if isinstance(node.value, str):
-            return tuple(part.strip() for part in node.value.split(",") if part.strip())
+            return notation.names(node.value)
         return _convert(tuple[str, ...], node, key, problems)
     if name in ("fields", "shape"):
         return shorthand.fields(node, problems) if name == "fields" else shorthand.shape(node, problems)

@@ -153,6 +153,7 @@ def _role(
             derived |= _whole_schema(head, names, problems)
             if isinstance(written, Path) and personas.is_shared(head):
                 shared.add(id)
+                head = personas.in_our_keys(head)
             head = _own_keys(head, isinstance(written, Path), problems)
         if role := build(Role, head, problems, **derived):
             return replace(role, output={}) if "output" in role.at.unread else role

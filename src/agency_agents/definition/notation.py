@@ -1,4 +1,4 @@
-"""Durations and rates, as people write them."""
+"""Durations, rates and lists of names, as people write them."""
 
 import re
 from typing import Any
@@ -13,6 +13,10 @@ _UNITS = {
 _LONGEST = 1000 * 365 * 86400
 """So that a deadline has a date."""
 _PART = regex(r"(\d+(?:\.\d+)?)\s*([a-z]*)\s*")
+
+
+def names(written: str) -> tuple[str, ...]:
+    return tuple(name.strip() for name in written.split(",") if name.strip())
 
 
 def duration(written: Any) -> float:

@@ -1,7 +1,10 @@
 """Role files written for other products, whose tools and models this agency does not have."""
 
+from typing import Any
+
 from msgspec.structs import replace
 
+from agency_agents.definition import notation
 from agency_agents.definition.agency import TIERS, Agency, Role
 from agency_agents.definition.build import keys_of
 from agency_agents.definition.yaml_tree import Node
@@ -27,6 +30,26 @@ def is_shared(head: Node) -> bool:
     keys, ours = head.children.keys(), {*keys_of(Role), "output_schema"}
     tools = head.value.get("tools")
     return keys.isdisjoint(ours - _COMMON_KEYS) and bool(keys - ours or (isinstance(tools, str) and "," in tools))
+
+
+def in_our_keys(head: Node) -> Node:
+    """Other products' ways to limit turns and to withhold tools, which must not be passed over."""
+    keys = dict(head.children)
+    if "mode" in keys and keys["mode"].value in ("subagent", "primary", "all"):  # no slip for `model`
+        del keys["mode"]
+    if "maxTurns" in keys and "limits" not in keys:
+        keys["limits"] = keys["maxTurns"].with_children({"turns": keys["maxTurns"]})
+    denied = keys.pop("disallowedTools", None)
+    if (tools := keys.get("tools")) and (denied or isinstance(tools.value, dict)):
+        withheld = _names(denied.value) if denied else []
+        keys["tools"] = Node.of([name for name in _names(tools.value) if name not in withheld], tools.file, tools.line)
+    return head.with_children(keys)
+
+
+def _names(written: Any) -> list[Any]:
+    if isinstance(written, dict):
+        return [name for name, is_on in written.items() if is_on]
+    return written if isinstance(written, list) else list(notation.names(str(written or "")))
 
 
 def at_home(agency: Agency, role: Role, shared: bool, problems: list[Problem]) -> Role:
