@@ -68,7 +68,8 @@ def _copy(source: str | Path, folder: Path) -> None:
     try:
         found = find(source)
     except UsageError as error:
-        raise UsageError(error.code, error.cause, f"{error.fix}; a crew needs agents.yaml and tasks.yaml") from None
+        fix = f"{error.fix}; a crew needs crew.jsonc, or agents.yaml and tasks.yaml"
+        raise UsageError(error.code, error.cause, fix) from None
     if folder.resolve().is_relative_to(found):
         raise UsageError("bad-file", f"{folder} lies inside the agency that is copied", "choose another place")
     with writing_to(folder):
