@@ -25,12 +25,13 @@ DOUBT_DAYS = 7
 KINDS = ("price", "feature", "changed", "news", "removed")
 """The kinds of item, the weightiest first."""
 HAN = "\u4e00-\u9fff"
-AMOUNT = r"(?<![\d.,])\d{1,12}(?:[.,]\d{1,3}){0,4}"
+AMOUNT = r"(?<![\d.,^])\d{1,12}(?:[.,^]\d{1,3}){0,4}"  # raised cents are read as $19^99
 PRICE = re.compile(
     rf"(?:(?:US|HK|NT|[AC])?[$€£¥￥₹₩]|(?<![A-Z])(?:USD|EUR|GBP|RMB|CNY)|人民币) ?{AMOUNT}(?: ?[万千]?元|[万千])?"
     rf"|{AMOUNT} ?(?:[万千]?[美欧日港]?元|块钱|€(?! ?\d)|(?:USD|EUR|GBP|RMB|CNY|dollars|euros|yuan)\b)"
 )
 FREE = re.compile(r"(?i)\bfree\b|免费")
+STRUCK_OUT = re.compile(r"~~.{1,200}?~~")
 MONTH = r"(?:Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)[a-z]{0,6}\.?"
 CLOCK = re.compile(
     rf"(?<!\d)(?:20\d\d[-/.年]\d\d?[-/.月]\d\d?日?|\d\d?[/.]\d\d?[/.]20\d\d|\d\d?月\d\d?日|\d\d?:\d\d(?::\d\d)?"
@@ -265,7 +266,7 @@ def _lines(page: str) -> Lines:
     """A bare price that no heading of its own names is labelled with the line above it, which is likely to."""
     heading = above = ""
     found = []
-    for written in page.splitlines():
+    for written in STRUCK_OUT.sub("", page).splitlines():
         if not (text := " ".join(written.removeprefix("# ").replace("|", "·").split()).strip("· ")):
             continue
         if PRICE.match(text) or FREE.fullmatch(text):
