@@ -118,6 +118,23 @@ def test_a_row_may_not_take_a_rivals_price_or_slip_a_column(tmp_path, cells, fau
     assert "| Inky | free [2] |" in document(state)
 
 
+def test_a_row_that_comes_twice_is_sent_back(docs):
+    twice = comparison("free")
+    twice["features"]["table"]["rows"] *= 2
+    run(model := script("competitors", ["Quill costs", "Inky plan"], analyst=[twice, comparison("free")]), docs=docs)
+    assert "the same row twice" in model.prompts("analyst")[1]
+
+
+def test_a_decoder_lets_every_part_and_row_begin_with_any_quote(docs):
+    model = script("competitors", ["Quill costs", "Inky plan"], analyst=[comparison("free")])
+    model.takes_choices = True
+    run(model, docs=docs)
+    (schema,) = (request.frame.schema for request in model.requests if request.frame.role == "analyst")
+    parts = schema["anyOf"][0]["properties"]
+    row = parts["features"]["properties"]["table"]["properties"]["rows"]["items"]
+    assert [set(one["properties"]["quotes"]["items"]["enum"]) for one in (parts["risks"], row)] == [{QUILL, INKY}] * 2
+
+
 def test_another_topic_gets_its_own_sections_and_may_invent_no_figure(docs):
     def report(text):
         return {"title": "价格调查", "sections": [part("结论", QUILL, text=text)]}
@@ -192,7 +209,7 @@ def test_a_site_that_the_user_names_is_read_once(given, engine):
     with site(shop) as server:
         _, state = run(script(), **{key: text.format(server.url) for key, text in given.items()})
     assert [(c["source"], c["quote"]) for c in citations(state)] == [(f"{server.url}/prices", QUILL)]
-    assert sorted(request.target for request in server.requests) == ["/", "/gone", "/prices"]
+    assert sorted(request.target for request in server.requests) == ["/", "/gone", "/prices", "/robots.txt"]
     assert engine.queries == []
 
 

@@ -1,11 +1,11 @@
-"""The research agency's plain code."""
+"""The research agency's code: pooling the facts, the form of a competitor report, and the writers' check."""
 
 import re
 from collections.abc import Iterator
 from decimal import Decimal
-from typing import Any
+from typing import Annotated, Any
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from agency_agents import Quote, tool
 
@@ -14,6 +14,13 @@ helper = tool(effect="read", trusted=True, cite=False, grounded=False)
 
 TEN_MINUTES = 2400
 """Words. Two Chinese characters count as one."""
+WORD = re.compile(r"[\u3400-\u9fff]{1,2}|[^\s\u3400-\u9fff]+")
+NUMBER = re.compile(r"\d+(?:,\d{3})*(?:\.\d+)?")
+CITATION = re.compile(r"\]\(|\[\d+\]")
+"""A Markdown link, or a mark such as [1]."""
+SAID_THREE_TIMES = re.compile(r"(.{25,80}?)\1\1")
+
+# The facts
 
 
 class Evidence(BaseModel):
@@ -26,41 +33,12 @@ class Notice(BaseModel):
     text: str
 
 
-class Part(BaseModel):
-    heading: str
-    quotes: list[Quote]
-    text: str
-
-
-class Row(BaseModel):
-    quotes: list[Quote]
-    cells: list[str]
-
-
-class Table(BaseModel):
-    columns: list[str]
-    rows: list[Row]
-
-
-class Features(BaseModel):
-    heading: str
-    table: Table
-
-
-class Comparison(BaseModel):
-    title: str
-    overview: Part
-    features: Features
-    pricing: Part
-    opportunities: Part
-    risks: Part
-
-
 @helper
 def pool(findings: list[dict[str, Any]]) -> Evidence:
     """Each fact once, and the questions on which nothing was found."""
     facts = {(fact["source"], fact["quote"]): fact for task in findings for fact in task["output"]["facts"]}
-    return Evidence(facts=[*facts.values()], unanswered=[t["goal"] for t in findings if not t["output"]["facts"]])
+    unanswered = [task["goal"] for task in findings if not task["output"]["facts"]]
+    return Evidence(facts=list(facts.values()), unanswered=unanswered)
 
 
 @helper
@@ -71,37 +49,80 @@ def no_evidence(request: str) -> Notice:
     return Notice(title="No evidence found", text="Nothing was found that answers the request, so there is no report.")
 
 
+def _is_chinese(text: str) -> bool:
+    """Japanese has the same characters, and kana too."""
+    return bool(re.search("[\u4e00-\u9fff]", text)) and not re.search("[\u3040-\u30ff]", text)
+
+
+# A competitor report. This is the analyst's contract.
+
+Heading = Annotated[str, Field(min_length=1, max_length=80, description="the name of this part")]
+Column = Annotated[str, Field(max_length=40, description="a column's name")]
+Cell = Annotated[str, Field(max_length=100, description="a few words")]
+
+
+class Part(BaseModel, extra="forbid"):
+    heading: Heading
+    quotes: list[Quote] = Field(max_length=6)
+    text: str = Field(min_length=5, max_length=1500, description="one paragraph that rests on these quotes")
+
+
+class Row(BaseModel, extra="forbid"):
+    quotes: list[Quote] = Field(min_length=1, max_length=4)
+    cells: list[Cell] = Field(min_length=2, max_length=6)
+
+
+class Table(BaseModel, extra="forbid"):
+    columns: list[Column] = Field(min_length=2, max_length=6)
+    rows: list[Row] = Field(min_length=1, max_length=8)
+
+
+class Features(BaseModel, extra="forbid"):
+    heading: Heading
+    table: Table
+
+
+class Comparison(BaseModel, extra="forbid"):
+    title: str = Field(min_length=4, max_length=120, description="the title of the report")
+    overview: Part
+    features: Features
+    pricing: Part
+    opportunities: Part
+    risks: Part
+
+
 @helper
 def cited_only(report: Comparison) -> Comparison:
     """Code words a part that has no quotes, so that nothing in it can be invented."""
-    for part in (report.overview, report.pricing, report.opportunities, report.risks):
-        if not part.quotes:
+    for _, part in report:
+        if isinstance(part, Part) and not part.quotes:
             part.text = "没有查到这方面的资料。" if _is_chinese(part.text) else "Nothing was found on this."
     return report
 
 
-def _is_chinese(text: str) -> bool:
-    return bool(re.search("[\u4e00-\u9fff]", text)) and not re.search("[\u3040-\u30ff]", text)
+# What a contract cannot say
 
 
 def fit_to_read(work: dict[str, Any]) -> list[str]:
-    """What a contract cannot say."""
+    """The faults of an answer, a competitor report or a report in sections."""
     parts = {name: part for name, part in work.items() if isinstance(part, dict)}
     parts |= {f"sections.{n}": part for n, part in enumerate(work.get("sections", ()))}
-    faults = [f"{place}: {fault}" for place, part in parts.items() for fault in _faults(part)]
-    texts = [part.get("text", "") for part in (work, *parts.values())]
-    if len(re.findall(r"[\u3400-\u9fff]{1,2}|[^\s\u3400-\u9fff]+", " ".join(texts))) > TEN_MINUTES:
+    faults = [f"{place}: {fault}" for place, part in parts.items() for fault in _part_faults(part)]
+    text = " ".join(part.get("text", "") for part in (work, *parts.values()))
+    if len(WORD.findall(text)) > TEN_MINUTES:
         faults.append("it takes over ten minutes to read; shorten it")
-    if any(re.search(r"\]\(|\[\d+\]", text) for text in texts):
+    if CITATION.search(text):
         faults.append("it has links or numbered citations; leave them out, since code adds them from the quotes")
     return faults
 
 
-def _faults(part: dict[str, Any]) -> Iterator[str]:
-    if re.search(r"(.{25,80}?)\1\1", part.get("text", "")):
+def _part_faults(part: dict[str, Any]) -> Iterator[str]:
+    if SAID_THREE_TIMES.search(part.get("text", "")):
         yield "it repeats itself; say it once"
-    table = part.get("table") or {}
-    for row in table.get("rows", ()):
+    table = part.get("table") or {"rows": []}
+    if len({tuple(row["cells"]) for row in table["rows"]}) < len(table["rows"]):
+        yield "the table has the same row twice; give it once"
+    for row in table["rows"]:
         name, *cells = row["cells"]
         if len(row["cells"]) != len(table["columns"]):
             yield f"the row '{name}' needs {len(table['columns'])} cells, one for each column"
@@ -111,4 +132,4 @@ def _faults(part: dict[str, Any]) -> Iterator[str]:
 
 
 def _numbers(texts: list[str]) -> set[Decimal]:
-    return {Decimal(n.replace(",", "")) for n in re.findall(r"\d+(?:,\d{3})*(?:\.\d+)?", " ".join(texts))}
+    return {Decimal(number.replace(",", "")) for number in NUMBER.findall(" ".join(texts))}
