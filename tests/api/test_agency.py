@@ -262,6 +262,14 @@ def test_agencies_with_the_same_code_keep_their_own_objects():
     assert asyncio.run(main()) == [1, 2]
 
 
+def test_a_method_can_be_marked_as_a_tool():
+    class Shop:
+        async def stock(self, sku: str) -> str:
+            return f"3 of {sku}"
+
+    assert Agency({"a": Step(tool(effect="read")(Shop().stock), with_={"sku": "A1"})}).run().output == "3 of A1"
+
+
 def test_lambdas_and_a_function_named_like_a_kind_are_the_users():
     @tool(effect="read")
     def http() -> str:

@@ -54,6 +54,7 @@ def test_an_expression(expression, value):
         ("id {{ long.id }}", f"id {2**130 + 1}"),
         ("<{{ a.note | trim }}{{ skipped | upper }}{{ a.note | string }}> | upper", "<> | upper"),
         ("{{ gappy | join(';') }} {{ gappy | join(';', attribute='n') }}", '{"n":1}; 1;'),
+        ("{% set a = a.items | sum -%} {% set b = a + 1 %}{{ b }}", "4"),
         ("data stays data: {{ a.raw }}", "data stays data: {{ a }}"),
         ("{not: a template}", "{not: a template}"),
     ],

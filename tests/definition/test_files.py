@@ -169,6 +169,7 @@ def test_text_that_looks_like_a_number_stays_as_typed(team):
     agency = team("flow:\n  a: {role: w, goal: 3.10, checks: [{forbids: [0571, no]}]}", w="Go.")
     step = agency.using(lambda runner: runner.load(agency.folder), Script()).flow["a"]
     assert (step.goal, step.checks[0].forbids) == ("3.10", ["0571", "no"])
+    assert team("flow: {a: {value: [02134, 0, 0.5]}}\noutput: {}").run().output == ["02134", 0, 0.5]
 
 
 @pytest.mark.parametrize(
@@ -206,11 +207,12 @@ def test_real_json_schemas_are_taken_as_they_are():
         ("#" * 1_000_001, "too-large"),
         ("a0: &a0 x\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for n in range(40)), "too-large"),
         (f"a: &a {'x' * 20_000}\nb: [{'*a, ' * 1000}]", "too-large"),
+        (f"flow: {{a: {{value: 1, when: '{'1+' * 30_000}1'}}}}", "bad-expression"),
         ("a: &a [*a]", "too-deep"),
         ("a: " + "[" * 60 + "]" * 60, "too-deep"),
         ("a: " + "[" * 400_000, "too-deep"),
     ],
-    ids=["bytes", "aliases", "long alias", "own alias", "nesting", "unclosed"],
+    ids=["bytes", "aliases", "long alias", "expression", "own alias", "nesting", "unclosed"],
 )
 def test_a_file_past_a_limit_is_refused(team, text, code):
     assert [problem.code for problem in team(text).problems(Script())] == [code]

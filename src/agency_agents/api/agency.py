@@ -8,11 +8,11 @@ import logging
 import re
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Generator, Iterable, Mapping, Sequence
 from contextlib import aclosing, asynccontextmanager, closing
-from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic, Self, TypedDict, Unpack, cast
 
+from msgspec import Struct, field
 from msgspec.structs import replace
 
 from agency_agents.api.blocking import soon, wait
@@ -88,8 +88,7 @@ class ForkOptions(TypedDict, total=False):
     by: str
 
 
-@dataclass
-class _Open:
+class _Open(Struct):
     runner: Runner
     users: int = 0
     loading: asyncio.Lock = field(default_factory=asyncio.Lock)

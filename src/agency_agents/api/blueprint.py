@@ -9,10 +9,12 @@ import math
 import os
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, is_dataclass
+from dataclasses import is_dataclass
 from enum import Enum
 from pathlib import Path
 from typing import Any, get_args, get_origin
+
+from msgspec import Struct
 
 from agency_agents.api.parts import Line, Role, Step
 from agency_agents.definition import schemas
@@ -30,8 +32,7 @@ _SCHEMA_KEYS = ("input", "output", "input_schema", "output_schema")
 _EXPRESSION_KEYS = ("when", "each", "until", "assert")
 
 
-@dataclass(eq=False)
-class Written:
+class Written(Struct):
     """The keys that an Agency was built with."""
 
     keys: dict[str, Any]

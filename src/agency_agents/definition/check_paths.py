@@ -243,6 +243,3 @@ def _as_words(use: Use) -> str | None:
     if use.key in ("keeps", "forbids"):
         return f"a string is a path; for the words themselves, write [{shorten(use.text, 60)}]"
     return None
-
-
-from agency_agents.definition.deliverables import cites, output_schema, own_contract, with_confidence  # noqa

@@ -1,15 +1,18 @@
 """An agency's Python: its tools.py or the program that built it, and the `@tool` mark."""
 
 import hashlib
+import inspect
 import sys
 import threading
 import traceback
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from functools import partial, update_wrapper
 from pathlib import Path
 from types import ModuleType
 from typing import Any, TypeVar, overload
+
+from msgspec import Struct
 
 from agency_agents.definition.agency import Agency
 from agency_agents.definition.yaml_tree import Node
@@ -22,16 +25,14 @@ _BESIDE: dict[str, Path] = {}
 """The folder of each module that a tools.py has imported from beside itself."""
 
 
-@dataclass(frozen=True)
-class Code:
+class Code(Struct, frozen=True):
     """The functions and pydantic models that a program hands over in place of a tools.py."""
 
     names: Mapping[str, Any]
     digest: str | None
 
 
-@dataclass(frozen=True)
-class Blueprint:
+class Blueprint(Struct, frozen=True):
     """What a folder would hold, for an agency that is built in Python."""
 
     folder: Path
@@ -39,7 +40,7 @@ class Blueprint:
     roles: dict[str, Path | tuple[Node, str]]
     """A file, or front matter and instructions."""
     code: Code
-    agencies: "dict[str, Blueprint]" = field(default_factory=dict)
+    agencies: "dict[str, Blueprint]" = {}
 
 
 @overload
@@ -50,6 +51,10 @@ def tool(function: Any = None, /, **settings: Any) -> Any:
     """Mark a function as a tool. Settings are a tool's keys, such as `effect`."""
 
     def mark(marked: Any) -> Any:
+        if not callable(marked):
+            raise TypeError(f'`tool` takes a function, or keywords such as effect="read", and not {marked!r}')
+        if inspect.ismethod(marked) or inspect.isbuiltin(marked):  # these take no attribute
+            marked = update_wrapper(partial(marked), marked)
         marked.tool_settings = settings
         return marked
 

@@ -1,6 +1,6 @@
 """JSON Schemas for editors, made from the classes that `build.py` fills and with the same shorthands.
 
-They accept whatever the loader does. What takes more than one key to see, such as an unknown role, is left to `check`.
+What takes more than one key to see, such as an unknown role, is left to `check`.
 """
 
 import ast

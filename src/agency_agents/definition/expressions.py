@@ -13,10 +13,13 @@ if TYPE_CHECKING:
     from minijinja import Environment
 
 FILE = "file:"
+MAX_EXPRESSION = 5000
+"""A far longer chain of operators overflows MiniJinja's stack, which ends the process."""
 STRING = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
 DOTTED = r"(?<![\w.\]])[^\W\d]\w*(?:\.\w+|\[\d+\])*"
 _LONE = regex(r"\{\{-?((?:(?!\{\{|\}\}).)*?)-?\}\}", re.DOTALL)
 _TAG = regex(r"\{[{%]((?:(?!\{[{%]).)*?)[}%]\}", re.DOTALL)
+_SET = regex(r"\{%[-+]?\s*set\s[\w\s.,]*=((?:(?!\{%).)*?)[-+]?%\}", re.DOTALL)
 _SLICE = regex(r"""\[((?:[^][{}'"]|\[[^][:]*\])*)\]""")
 _BUILT_IN = {"true", "false", "none", "True", "False", "None", "null", "range", "dict"}
 KEYWORDS = _BUILT_IN | {"and", "or", "not", "in", "is", "if", "else", "self"}
@@ -108,8 +111,11 @@ def _paths(template: str, code: str) -> tuple[str, ...]:
     from minijinja import TemplateError
 
     code = re.sub(STRING, "''", re.sub(r"""(?<=[\w\]])\[['"](\w+)['"]\]""", r".\1", code))
+    if max(map(len, code.split(";"))) > MAX_EXPRESSION:
+        cause = f"an expression has over {MAX_EXPRESSION:,} characters, not counting quoted text"
+        raise ExpressionError("bad-expression", cause, "split it among `value` steps, or use a function")
     try:
-        roots = _environment().undeclared_variables_in_str(_SLICE.sub(_as_subscript, template)) - _BUILT_IN
+        roots = _environment().undeclared_variables_in_str(_spelt_out(template)) - _BUILT_IN
     except TemplateError as error:
         if habit := _HABIT.search(code):
             cause, fix = f"'{habit[0]}' is not used here", f"write {_HABITS[habit[0]]} instead"
@@ -126,8 +132,12 @@ def _paths(template: str, code: str) -> tuple[str, ...]:
     return tuple(dict.fromkeys(path for path in found if path and split_path(path)[0] in roots))
 
 
+def _spelt_out(template: str) -> str:
+    """MiniJinja's list of variables lacks what is sliced, and `a` in `{% set a = a | sum %}`."""
+    return _SLICE.sub(_as_subscript, _SET.sub(r"{{ [\1] }}\g<0>", template))
+
+
 def _as_subscript(found: re.Match[str]) -> str:
-    """MiniJinja leaves what is sliced out of its list of variables."""
     bounds = [bound for bound in found[1].split(":") if bound.strip()]
     return f"[[{', '.join(bounds)}]]" if ":" in found[1] else found[0]
 

@@ -75,6 +75,7 @@ def load(source: Path | code.Blueprint, problems: list[Problem], registry: Mappi
         agency,
         **derived,
         name=agency.name or folder.name,
+        output=agency.output or None,
         flow={name: replace(step, name=name) for name, step in agency.flow.items()},
         tools={name: named(name, tool) for name, tool in agency.tools.items()},
         roles={id: personas.at_home(agency, role, id in shared, problems) for id, role in roles.items()},

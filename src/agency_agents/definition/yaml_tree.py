@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import re
 from contextlib import suppress
-from dataclasses import dataclass, field
 from math import inf
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
+
+from msgspec import Struct
 
 from agency_agents.definition.agency import Place
 from agency_agents.errors import DefinitionError, Problem
@@ -23,12 +24,11 @@ MAX_CHARACTERS = 10_000_000
 MAX_DEPTH = 50
 
 
-@dataclass(slots=True)
-class Node:
+class Node(Struct):
     value: Any
     file: str
     line: int
-    children: dict[str, Node] = field(default_factory=dict)
+    children: dict[str, Node] = {}
     """By key, or by index as text."""
     written: str = ""
     """A scalar as it was typed: where text is wanted, 3.10 is not 3.1."""
@@ -169,8 +169,8 @@ class _Walk:
         return str(raw.value)
 
     def scalar(self, raw: nodes.Node) -> Any:
-        """Dates stay text, and so do numbers that JSON cannot carry."""
-        if str(raw.tag).endswith((":int", ":float", ":bool", ":null")):
+        """Dates stay text. So do codes such as 02134, and numbers that JSON cannot carry."""
+        if str(raw.tag).endswith((":int", ":float", ":bool", ":null")) and not re.fullmatch(r"0\d+", raw.value):
             with suppress(ValueError, LookupError):
                 value = self.construct.construct_object(raw)
                 if value is None or abs(value) < (2**63 if isinstance(value, int) else inf):
