@@ -11,7 +11,8 @@ from pathlib import Path
 import pytest
 from support import Team, cli, tamper
 
-from agency_agents import Call, Runner, Script
+from agency_agents import Call, CallError, Runner, Script
+from agency_agents.core import events as ev
 from agency_agents.core import prompts
 from agency_agents.definition.load import BUNDLED
 from agency_agents.runtime.rounds import Rounds
@@ -114,6 +115,34 @@ def test_an_unfinished_task_is_replayed_as_far_as_it_got(team, monkeypatch):
     assert result.status == "waiting" and replayed(made, result).calls == 3
     monkeypatch.setattr(prompts, "failed_checks", lambda problems: "Try harder.")
     assert replayed(made, result).divergence.key == "draft/turn-2"
+
+
+def test_a_time_limit_that_was_spent_between_retries_is_no_divergence(team):
+    made = team("flow: {draft: {role: writer, on_failure: fail}}", writer="---\nlimits: {time: 5s}\n---\nWrite.")
+
+    async def run():
+        async with Runner(model=Script(writer=[CallError("busy", "503", transient=True)]), backoff_seconds=9) as runner:
+            return await runner.run(made.folder)
+
+    result = asyncio.run(run())
+    assert (result.reason_code, replayed(made, result).divergence) == ("time-limit", None)
+
+
+@pytest.mark.parametrize("reply", [Call("look", {}), CallError("busy", "429", transient=True, retry_after=100)])
+def test_it_does_not_wait_where_a_stopped_run_was_waiting(team, reply):
+    tools = "@tool(effect='read', rate_limit='1/hour', cache=False)\ndef look() -> int:\n    return 1"
+    made = team("flow: {all: {role: w, each: '[1, 2, 3]'}}", tools=tools, w="---\ntools: [look]\n---\nLook.")
+
+    async def stopped_then_replayed(runner):
+        ended = asyncio.Queue()
+        runner.listeners.append(lambda state, event: isinstance(event, ev.CallEnded) and ended.put_nowait(event))
+        run = await runner.start(made.folder)
+        for _ in range(3):
+            await ended.get()
+        await runner.stop(run)
+        return await asyncio.wait_for(replay(runner, run), 60)
+
+    assert made.using(stopped_then_replayed, Script(w=lambda request: reply)).divergence is None
 
 
 EVERYTHING = """

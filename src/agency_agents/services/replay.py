@@ -30,7 +30,9 @@ from agency_agents.models import open_model
 from agency_agents.models.base import Model
 from agency_agents.models.script import Script
 from agency_agents.runtime.attempts import perform
+from agency_agents.runtime.gate import MAX_RETRY_AFTER
 from agency_agents.runtime.journal import Commits, Journal
+from agency_agents.runtime.limiter import Limiter, Limiters
 from agency_agents.runtime.owner import PROCEDURES
 from agency_agents.runtime.program import Program
 from agency_agents.runtime.rounds import Rounds
@@ -41,8 +43,10 @@ from agency_agents.runtime.world import World
 from agency_agents.store.store import Store, Tail
 from agency_agents.views.revisions import diff
 
-_OF_THE_MOMENT = ("lease", "check-error", "no-origin", "missing-key", "missing-extra", "no-model", "bad-model")
-"""Failures that came from the machine and not from a call, so they are taken as recorded."""
+_OF_THE_MOMENT = (
+    "lease", "time-limit", "check-error", "no-origin", "missing-key", "missing-extra", "no-model", "bad-model"
+)  # fmt: skip
+"""Failures that came from the machine or its clock and not from a call, so they are taken as recorded."""
 _NO_LIMIT = replace(NO_LIMIT, time=1e18)
 
 
@@ -78,12 +82,17 @@ async def replay(runner: Runner, run: str) -> Replayed:
             await world.close()
 
 
+class _NoRateLimits(Limiters):
+    def __missing__(self, name: str) -> Limiter:
+        return Limiter(name, None)  # a new one has counted no calls
+
+
 class _IdleWorld(World):
     """Its models are never prepared or called. They only say how a request to them is shaped."""
 
     def __init__(self, scratch: Path, real: World, twin: bool) -> None:
         super().__init__(scratch, real.only_model, lambda line: None)
-        self.code, self._twin = real.code, twin
+        self.code, self._twin, self.limiters = real.code, twin, _NoRateLimits()
         self._shapes: dict[int, Model] = {}
 
     def model(self, spec: ModelSpec) -> Model:
@@ -161,7 +170,7 @@ class _Replay:
             for event in events:
                 state.budget = _NO_LIMIT  # where it ran out is on record
                 await self._before(event)
-                state.apply(event)
+                state.apply(_without_wait(event))
                 if isinstance(event, ev.CallStarted):
                     self._calls.unasked[event.task][event.key] = None
                 elif isinstance(event, ev.FlowStarted):
@@ -263,6 +272,13 @@ class _Replay:
             for name, step in state.agency.flow.items():
                 if name not in state.steps and not top.program.perishables[name] and rounds.is_due(step):
                     raise _Diverged(Divergence(name, "the replay starts this step, where the run waited"))
+
+
+def _without_wait(event: ev.AnyEvent) -> ev.AnyEvent:
+    """A task that was stopped before its retry would wait out the Retry-After again."""
+    if isinstance(event, ev.CallEnded) and event.fault and event.fault.retry_after <= MAX_RETRY_AFTER:
+        return replace(event, fault=replace(event.fault, retry_after=0))
+    return event
 
 
 def _code(event: ev.AnyEvent | None) -> str:
