@@ -101,7 +101,7 @@ class Chaos:
                 enough = effects().total() + len(numbers) // 3
                 if blow in ("freeze", "kill"):
                     await asyncio.to_thread(until, lambda: len(self._frozen) < 2)  # one is always left at work
-                    Path("bait").touch()
+                    await asyncio.to_thread(Path("bait").touch)
                 ids = await asyncio.gather(*(runner.start(agency, {"n": n}) for n in numbers))
                 self._started |= zip(numbers, ids, strict=True)
                 await asyncio.to_thread(until, lambda enough=enough: effects().total() > enough)

@@ -82,6 +82,15 @@ def test_runs_are_listed_and_counted_by_outcome(team, store):
     assert len(listing.runs(store.db, status="succeeded")) == 3
 
 
+def test_a_batch_whose_runs_were_pruned_repeats_none_and_keeps_its_results(team):
+    arguments = ("run", team(SENDING, tools=TOOLS).folder, "--input-file", "rows.csv", "--results", "results.csv")
+    Path("rows.csv").write_text("text\nfirst\n")
+    assert cli(*arguments).returncode == cli("prune", "--older-than", "1ms", "--yes").returncode == 0
+    Path("rows.csv").write_text("text\nsecond\nfirst\n")
+    assert "line 3 ran earlier" in cli(*arguments).stderr
+    assert "succeeded" in Path("results.csv").read_text("utf-8")
+
+
 def test_a_journal_is_a_chain_and_an_operation_leads_to_it(team, store):
     run = team(SENDING, tools=TOOLS).run("long " * 100).run
     hash = b""

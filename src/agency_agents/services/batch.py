@@ -62,7 +62,12 @@ class Batch:
             seen[same] += 1
             self._names[line] = f"row-{same}-{seen[same]}"
             if run := runner.store.run_named(self._names[line]):
-                owned, state = runner.store.is_owned(run), runner.store.state(run)
+                try:
+                    owned, state = runner.store.is_owned(run), runner.store.state(run)
+                except UsageError as error:  # going on would write the results file again, without this row's
+                    cause = f"line {line} ran earlier, but {error.cause}"
+                    fix = "put the rows that have not run in a file of their own; a new --name runs every row again"
+                    raise UsageError(error.code, cause, fix) from None
                 self.results[line] = result_of(state, owned)
                 self.pool.spent += state.spent + state.reserved
         ended = {line for line, r in self.results.items() if r.status in ("succeeded", "failed")}

@@ -23,7 +23,7 @@ def mark(
         raise UsageError("bad-mark", f"'{mark}' is not a mark", "write good or bad")
     store, redact = runner.store, runner.world.redact
     event = ev.Marked(mark, by or user(), redact(note), None if corrected is None else ev.Payload(redact(corrected)))
-    if (tail := store.claim(run)) is None:
+    if store.is_owned(run) or (tail := store.claim(run)) is None:
         raise StoreError("owned", f"{run} is still running", "wait for it to end")
     try:
         tail.state = state = store.state(run)
