@@ -1,8 +1,8 @@
 # The `agency` command, for `serve` and `worker`. See docs/deployment.md.
 FROM python:3.11-slim AS build
-ARG EXTRAS=postgres,temporal,web,documents,notify,slack
+ARG EXTRAS=postgres,temporal,web,documents,notify,slack,graph
 WORKDIR /source
-COPY pyproject.toml constraints.txt README.md ./
+COPY pyproject.toml constraints.txt README.md LICENSE ./
 COPY src src
 RUN python -m venv /opt/agency \
     && /opt/agency/bin/pip install --no-cache-dir --constraint constraints.txt ".[$EXTRAS]"
