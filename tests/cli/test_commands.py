@@ -199,3 +199,8 @@ def test_what_a_tool_prints_stays_out_of_the_result(team):
     done = cli("run", team("flow: {a: {tool: noisy}}", tools=tools).folder, "--json")
     assert done.json["output"] == 0
     assert all(word in done.stderr for word in ("importing", "calling", "child"))
+
+
+def test_words_left_over_from_an_unquoted_input_do_not_replace_it(folder):
+    done = cli("run", folder, "--input", "text=smart", "homes")
+    assert done.returncode == 2 and "put quotes round its value" in done.stderr

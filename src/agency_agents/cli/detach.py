@@ -14,7 +14,7 @@ from agency_agents.cli.runners import using_runner
 from agency_agents.runtime.loading import ModelChoice
 from agency_agents.runtime.runner import Runner
 from agency_agents.store.store import Store
-from agency_agents.views.result import Result, result_of
+from agency_agents.views.result import Result, stored_result
 
 _POLL_SECONDS = 0.05
 
@@ -43,8 +43,7 @@ def detach(name: str | None, is_batch: bool, as_json: bool) -> None:
         if (run := store.run_named(name)) is None:
             say(log.read_text("utf-8").rstrip())
             click.get_current_context().exit(child.returncode)
-        owned = store.is_owned(run)
-        return _tell(result_of(store.state(run), owned), as_json)
+        return _tell(stored_result(store, run)[1], as_json)
 
 
 def submit(start: Callable[[Runner], Awaitable[str]], model: ModelChoice, as_json: bool) -> None:

@@ -69,7 +69,10 @@ def budget_of(written: tuple[str, ...]) -> dict[str, Any]:
 def input_of(agency: Agency, text: str | None, inputs: tuple[str, ...]) -> dict[str, Any]:
     from agency_agents.definition.inputs import first_field
 
-    return pairs(inputs, "--input") | ({} if text is None else {first_field(agency): text})
+    given = pairs(inputs, "--input")
+    if text is not None and given.setdefault(first := first_field(agency), text) != text:
+        raise click.UsageError(f"TEXT is the input's '{first}', which --input also gives; put quotes round its value")
+    return given
 
 
 def value_in(path: Path) -> Any:

@@ -19,6 +19,7 @@ from agency_agents.store import memory
 from agency_agents.store.store import Store
 from agency_agents.values import split_path
 from agency_agents.views.handovers import results_of, sees_one_item
+from agency_agents.views.history import flows_by_task
 
 Kind = Literal["output", "artifact", "task", "review", "answer", "call", "input", "file", "memory"]
 
@@ -57,8 +58,8 @@ class Provenance:
         self._recalls = [event for event in events if isinstance(event, ev.Recalled)]
         self._within: defaultdict[str, list[Task | Call | Flow | ev.Answered | ev.NoteAdded]] = defaultdict(list)
         """By task: what went into it besides its reads."""
-        for flow in state.flows.values():
-            self._within[flow.start.task if flow.start else ""].append(flow)
+        for id, inner in flows_by_task(state).items():
+            self._within[id] += inner
         for task in state.tasks.values():
             self._within[task.card.parent].append(task)
         for call in (call for call in state.calls.values() if call.started.kind != "model"):

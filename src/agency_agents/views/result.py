@@ -1,5 +1,6 @@
 """How a run stands: what every command returns, and prints with --json."""
 
+from collections import defaultdict
 from collections.abc import Iterable
 from typing import Any
 
@@ -9,6 +10,7 @@ from agency_agents.core import events as ev
 from agency_agents.core.state import RunState
 from agency_agents.core.usage import Usage
 from agency_agents.core.workbench import Call
+from agency_agents.store.store import Store
 
 _WORTH_KNOWING = ("fallback", "gap", "escalation", "replan", "dissent", "edited")
 
@@ -134,6 +136,12 @@ def result_of(state: RunState, owned: bool = True) -> Result:
     )
 
 
+def stored_result(store: Store, run: str, defer: bool = False) -> tuple[RunState, Result]:
+    owned = store.is_owned(run)  # first: a run that ends in between is then seen as ended
+    state = RunState.fold(run, store.events(run, defer))
+    return state, result_of(state, owned)
+
+
 def mode_of(twin: bool, shadow: bool) -> list[str]:
     """Words for how a run differs from a real one."""
     return [word for word, holds in (("twin", twin), ("shadow", shadow)) if holds]
@@ -203,19 +211,19 @@ def _saw(state: RunState, call: Call, note: int) -> bool:
 
 def _effects(state: RunState) -> list[Effect]:
     """One for each write, however many tries it took."""
-    effects: dict[str, Effect] = {}
+    writes: defaultdict[str, list[Call]] = defaultdict(list)
     for call in state.calls.values():
-        started = call.started
-        if not started.operation or started.instead not in ("", "shadow", "answer"):
-            continue
-        outcome, before = _outcome(call), effects.get(started.operation)
-        if outcome == "failed" and started.kind == "idempotent" and before:
-            outcome = before.outcome  # nobody said that an earlier try had no effect
-        effects[started.operation] = Effect(started.task, started.target, started.input.value, outcome)
-    return list(effects.values())
+        if call.started.operation and call.started.instead in ("", "shadow", "answer"):
+            writes[call.started.operation].append(call)
+    sent = ((tries[-1].started, outcome_of_write(tries)) for tries in writes.values())
+    return [Effect(last.task, last.target, last.input.value, outcome) for last, outcome in sent]
 
 
-def _outcome(call: Call) -> str:
-    if call.fault and call.fault.code != "bad-result":
-        return "unknown" if call.fault.unknown else "failed"
-    return "shadowed" if call.started.instead == "shadow" else "done"
+def outcome_of_write(tries: list[Call]) -> str:
+    """`done`, `failed`, `unknown`, `shadowed`, or `reused` where an earlier write stood in for it."""
+    started = tries[-1].started
+    # Nobody said that an earlier try with the same key had no effect.
+    faults = [call.fault for call in (tries if started.kind == "idempotent" else tries[-1:])]
+    if not all(fault and fault.code != "bad-result" for fault in faults):
+        return {"": "done", "answer": "done", "shadow": "shadowed"}.get(started.instead, "reused")
+    return "unknown" if any(fault and fault.unknown for fault in faults) else "failed"

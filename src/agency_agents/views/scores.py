@@ -1,8 +1,8 @@
 """An evaluation's results, summed up."""
 
 from collections import Counter
-from math import sqrt
-from statistics import median
+from collections.abc import Iterable
+from math import ceil, sqrt
 
 from msgspec import Struct
 
@@ -46,7 +46,6 @@ class Score(Struct, frozen=True):
 
 def score(agency: str, models: list[str], trials: list[Trial]) -> Score:
     cases, passed = len({trial.case for trial in trials}), sum(not trial.faults for trial in trials)
-    seconds = sorted(trial.seconds for trial in trials)
     return Score(
         agency=agency,
         models=models,
@@ -58,10 +57,16 @@ def score(agency: str, models: list[str], trials: list[Trial]) -> Score:
         cost_usd=total_cost(trial.cost_usd for trial in trials),
         judge_cost_usd=total_cost(trial.judge_cost_usd for trial in trials),
         tokens=sum(trial.tokens for trial in trials),
-        latency_seconds={"p50": median(seconds), "p95": seconds[round(0.95 * (len(seconds) - 1))]},
+        latency_seconds=percentiles([trial.seconds for trial in trials], p50=0.5, p95=0.95),
         failed_by_role=dict(Counter(role for trial in trials for role in trial.blamed).most_common()),
         trials=trials,
     )
+
+
+def percentiles(seconds: Iterable[float], **shares: float) -> dict[str, float]:
+    """By nearest rank, so each is a time that something really took."""
+    ranked = sorted(seconds)
+    return {name: round(ranked[ceil(share * len(ranked)) - 1], 3) for name, share in shares.items()}
 
 
 def wilson(rate: float, n: int) -> tuple[float, float]:

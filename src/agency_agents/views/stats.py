@@ -4,7 +4,6 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from datetime import date, timedelta
-from math import ceil
 from typing import Literal
 
 from msgspec import Struct
@@ -15,6 +14,7 @@ from agency_agents.store import journals, listing
 from agency_agents.store.store import Store
 from agency_agents.views.decisions import first_try
 from agency_agents.views.result import Spend, labelled, spend
+from agency_agents.views.scores import percentiles
 
 Period = Literal["day", "week", "month", "all"]
 KINDS = ("role", "model", "tool")
@@ -67,9 +67,9 @@ class _Tally:
         self.seconds.append(work.seconds)
 
     def stat(self, period: str, agency: str, kind: str, name: str) -> Stat:
-        total, times = self.total, sorted(self.seconds)
-        median, p95 = (round(times[ceil(share * len(times)) - 1], 3) for share in (0.5, 0.95))
-        counts = (len(times), round(self.passed / len(times), 4), total.revisions, total.retries, total.escalations)
+        total, count = self.total, len(self.seconds)
+        median, p95 = percentiles(self.seconds, p50=0.5, p95=0.95).values()
+        counts = (count, round(self.passed / count, 4), total.revisions, total.retries, total.escalations)
         return Stat(period, agency, kind, name, *counts, median, p95, spend(total.usage))
 
 

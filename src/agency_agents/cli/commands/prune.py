@@ -52,10 +52,11 @@ def command(before: float, agency: str | None, stopped: bool, yes: bool, dry_run
 
 
 def _remove_logs(store: Store, removed: set[str]) -> None:
-    """That of a detached run repeats its questions and its errors."""
+    """That of a detached run or batch repeats its questions and its errors."""
     for log in (store.folder / "logs").glob("*.log"):
         with suppress(OSError):
-            if not removed.isdisjoint(re.findall(r"^Run (\S+) of ", log.read_text("utf-8", "replace"), re.MULTILINE)):
+            named = re.findall(r"^(?:Run|line \d+:) (\S+) ", log.read_text("utf-8", "replace"), re.MULTILINE)
+            if not removed.isdisjoint(named):
                 log.unlink()
 
 

@@ -4,10 +4,8 @@ from agency_agents.cli.options import json_option
 from agency_agents.cli.output import local_time, out_list, say
 from agency_agents.cli.stores import store_if_any
 from agency_agents.core.events import outcome_of
-from agency_agents.core.state import RunState
 from agency_agents.store import listing
-from agency_agents.store.store import Store
-from agency_agents.views.result import Result, labelled, money, result_of, spend
+from agency_agents.views.result import labelled, money, spend, stored_result
 
 
 @click.command("runs")
@@ -19,7 +17,7 @@ def command(limit: int, agency: str | None, status: str | None, as_json: bool) -
     """List runs, the newest first."""
     with store_if_any() as store:
         found = listing.runs(store.db, limit + 1, agency=agency, status=status) if store else []
-        results = [_result(store, row.run) for row in found[:limit]] if store and as_json else []
+        results = [stored_result(store, row.run, defer=True)[1] for row in found[:limit]] if store and as_json else []
     out_list(
         results,
         as_json,
@@ -30,18 +28,12 @@ def command(limit: int, agency: str | None, status: str | None, as_json: bool) -
         say(f"There are older ones: raise --limit from {limit}.")
 
 
-def _result(store: Store, run: str) -> Result:
-    owned = store.is_owned(run)  # first: a run that ends in between is then seen as ended
-    return result_of(RunState.fold(run, store.events(run, defer=True)), owned)
-
-
 def _cells(row: listing.Row) -> dict[str, str]:
+    outcome = outcome_of(row.status, row.code)
     return {
         "run": row.run,
         "agency": labelled(row.agency, row.twin, row.shadow),
-        "status": row.status
-        if outcome_of(row.status, row.code) == row.status
-        else f"{row.status} (outcome: {row.code})",
+        "status": row.status if outcome == row.status else f"{row.status} (outcome: {outcome})",
         "started": local_time(row.started),
         "time": f"{row.seconds:.1f}s",
         "cost": money(spend(row.usage).cost_usd),

@@ -21,7 +21,7 @@ from agency_agents.views.decisions import decision_log
 from agency_agents.views.document import document
 from agency_agents.views.handovers import Handover, handovers
 from agency_agents.views.marks import marks
-from agency_agents.views.result import Result, result_of, spent
+from agency_agents.views.result import Result, spent, stored_result
 from agency_agents.views.revisions import revisions
 from agency_agents.views.self_check import GUARDS, self_check
 
@@ -48,8 +48,7 @@ def command(
         raise click.UsageError("--as-flow takes no TASK and no --handovers")
     require_store("run", run)
     with closing(Store()) as store:
-        owned, state = store.is_owned(run), store.state(run)
-    result = result_of(state, owned)
+        state, result = stored_result(store, run)
     more: dict[str, Any] = {"artifacts": _save(state, artifacts)} if artifacts else {}
     if html:
         more["html"] = _share(run, html)

@@ -14,6 +14,7 @@ from agency_agents.core.workbench import Call, Task
 from agency_agents.values import as_text, shorten
 from agency_agents.views.decisions import first_try
 from agency_agents.views.history import calls_of
+from agency_agents.views.result import outcome_of_write
 
 _RULES = ("the deadline", "the run")
 """They answer where no person did."""
@@ -141,19 +142,11 @@ def _made(state: RunState, tries: list[Call], others: list[Call], about: dict[st
     for call in checks:
         life += _sent(call, "the undoing" if call.started.key.startswith(f"{verify}/undo") else "a verification")
     undone = any(c.started.key.startswith(f"{verify}/undo") and not c.fault for c in checks)
-    status = "undone" if undone or any(decision.choice == "undone" for decision in said) else _status(tries)
+    status = "undone" if undone or any(decision.choice == "undone" for decision in said) else outcome_of_write(tries)
     life.sort(key=lambda moment: moment.time)
     if (task := state.tasks[first.task]).ended:
         life.append(Moment(utc(task.ended), f"its task ended as {task.state}: {task.reason}".rstrip(": ")))
     return Operation(first.operation, first.task, first.target, first.input.value, status, last.result, life)
-
-
-def _status(tries: list[Call]) -> str:
-    started, fault = tries[-1].started, tries[-1].fault
-    if not fault or fault.code == "bad-result":
-        return {"": "done", "answer": "done", "shadow": "shadowed"}.get(started.instead, "reused")
-    doubted = tries if started.kind == "idempotent" else tries[-1:]  # nobody said that an earlier try had no effect
-    return "unknown" if any(call.fault and call.fault.unknown for call in doubted) else "failed"
 
 
 def _proposed(state: RunState, key: str, said: list[Decision]) -> Operation:
