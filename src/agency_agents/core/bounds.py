@@ -18,6 +18,8 @@ from agency_agents.values import PATH, split_path
 
 MODEL_RETRIES, TOOL_RETRIES = 5, 3
 MAX_CALLS_PER_TURN = 20
+MAX_DOUBTS = 2
+"""Doubtful first calls that one conversation may ask its model about."""
 MAX_ROUNDS = 3
 """Times that a step runs, counting those because something that it read has changed."""
 _MAX_POLL_SECONDS = 5
@@ -141,7 +143,7 @@ class _Count:
         if unasked and role.limits.tool_calls is not None:
             asked = min(asked, role.limits.tool_calls)
         self.heaviest_reply = max(self.heaviest_reply, MAX_CALLS_PER_TURN * max(each, default=0))
-        replies = (turns + choices) * (1 + MODEL_RETRIES) * self._model_call
+        replies = (turns + choices + (MAX_DOUBTS if tools else 0)) * (1 + MODEL_RETRIES) * self._model_call
         return replies + asked * max(each, default=0)
 
     def _tool(self, step: Step, first: str) -> int:

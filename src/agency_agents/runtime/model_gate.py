@@ -23,8 +23,10 @@ _shared = lru_cache(maxsize=64)(msgspec.Raw)
 """A run's state keeps the frame of each call, and most are the same."""
 
 
-async def call_model(job: Job, frame: Frame, messages: tuple[Message, ...], follows: str, known: int) -> Reply:
-    """The first `known` messages are in the journal already, under the call that this follows."""
+async def call_model(
+    job: Job, frame: Frame, messages: tuple[Message, ...], follows: str = "", known: int = 0, cap: int = 0
+) -> Reply:
+    """The first `known` messages are in the journal already, under the call that this follows. `cap` is in tokens."""
     run, spec = job.run, job.attempt.model
     assert spec
     model = job.stage.model(spec)
@@ -34,7 +36,7 @@ async def call_model(job: Job, frame: Frame, messages: tuple[Message, ...], foll
     size = len(encoded)
     del encoded  # or it would be held for as long as the call takes
     notes = earlier.notes_seen if (earlier := run.state.calls.get(job.key)) else len(run.state.notes)
-    cap = _output_cap(job, frame, messages)
+    cap = cap or _output_cap(job, frame, messages)
 
     def worst_case() -> Usage | None:
         if (room := ledger.planners_room(job, size, cap)) is None:
