@@ -68,6 +68,11 @@ def test_no_limit_that_runs_share_holds_them_up_and_a_plan_is_approved(team):
     assert cli("simulate", agency.folder, "--runs=3", "--approve", "--json").json["outcomes"] == {"succeeded": 3}
 
 
+def test_a_run_that_escalates_is_not_counted_as_a_success(team):
+    report = cli("simulate", team("flow: {end: {value: escalated}}\noutput: {outcome: end}").folder, "--json").json
+    assert (report["outcomes"], list(report["reasons"])) == ({"escalated": 100}, ["escalated"])
+
+
 def test_the_printed_command_reproduces_a_run_that_loops(team):
     done = cli("simulate", shop(team).folder, "--runs=3", "--faults=1", "--fault-kinds=loop")
     again = cli(*shlex.split(done.stdout.partition("Reproduce one: agency ")[2]), "--json")

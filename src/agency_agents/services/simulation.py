@@ -9,6 +9,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from agency_agents.core.events import outcome_of
 from agency_agents.core.samples import sample
 from agency_agents.definition.agency import Agency
 from agency_agents.definition.schemas import inline, properties_of
@@ -30,7 +31,7 @@ _PERCENTILES = {"p50": 0.5, "p95": 0.95, "p99": 0.99, "max": 1}
 class Report:
     runs: int
     outcomes: Counter[str] = field(default_factory=Counter)
-    """By status."""
+    """By status, but a run that reached its end and not its aim is `failed` or `escalated`."""
     reasons: dict[str, dict[str, Any]] = field(default_factory=dict)
     """For each way of not succeeding: how many runs, and the lowest seed with its words."""
     broken: list[dict[str, Any]] = field(default_factory=list)
@@ -45,11 +46,12 @@ class Report:
     """Each run's, in seconds."""
 
     def count(self, seed: int, result: Result) -> None:
-        self.outcomes[result.status] += 1
+        self.outcomes[outcome := outcome_of(result.status, result.reason_code or "")] += 1
         self.calls += result.usage.model_calls + result.usage.tool_calls
-        if result.status != "succeeded":
+        if outcome != "succeeded":
             asked = result.questions[0] if result.questions else None
-            why = f"{result.status}: {result.reason_code or (asked and asked.kind)}"
+            code = result.reason_code or (asked and asked.kind)
+            why = outcome if code == outcome else f"{outcome}: {code}"
             entry = self.reasons.setdefault(why, {"runs": 0, "seed": seed})
             entry["runs"] += 1
             if seed <= entry["seed"]:
