@@ -107,7 +107,7 @@ def test_a_client_frozen_in_a_transaction_holds_nobody_up_and_stays_alive(url):
         assert b"nothing was changed" in frozen.stderr.read()
 
 
-def test_a_server_that_stays_away_is_an_error_and_the_run_goes_on_later(team, url, postgres, monkeypatch):
+def test_a_server_that_stays_away_is_an_error_and_the_run_goes_on_later(team, url, postgres, monkeypatch, caplog):
     monkeypatch.setattr("agency_agents.store.postgres.PATIENCE_SECONDS", 0.2)
     agency = team(CHAIN, tools=TOOLS)
 
@@ -122,6 +122,7 @@ def test_a_server_that_stays_away_is_an_error_and_the_run_goes_on_later(team, ur
         return await runner.run(agency.folder, name="once")
 
     assert (agency.using(work).output, log()) == ("b", "ab")
+    assert "trying again for up to 0.2s" in caplog.text and "tide" not in caplog.text
 
 
 @pytest.mark.parametrize(

@@ -7,6 +7,7 @@
 """
 
 import hashlib
+import logging
 import os
 import re
 import secrets
@@ -96,7 +97,10 @@ class PostgreSQL(Database):
             except psycopg.Error as error:
                 if not _is_cut_off(error):
                     raise self._failure(error) from None
-                self._down_since = self._down_since or time.monotonic()
+                if self._down_since is None:
+                    self._down_since = time.monotonic()
+                    said = "warning: the connection to %s was lost; trying again for up to %gs"
+                    logging.getLogger(__name__).warning(said, self.place, PATIENCE_SECONDS)
                 if time.monotonic() > self._down_since + PATIENCE_SECONDS:
                     self._cursor.connection.close()
                     self._leave()
