@@ -1,24 +1,15 @@
-"""Preparing a fork: the agency as it is now, and which outputs of the earlier run still serve."""
+"""Preparing a fork: the agency as it is now, and what it takes from the earlier run."""
 
 import dataclasses
 import re
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-import msgspec
-from msgspec.structs import asdict, replace
-
-from agency_agents.core import events as ev
-from agency_agents.core.forks import Edit, Fork, Made, Offer
-from agency_agents.core.reading import Reading
+from agency_agents.core.forks import Edit, Fork, Offer
 from agency_agents.core.state import RunState
-from agency_agents.core.workbench import Task
-from agency_agents.definition import uses
-from agency_agents.definition.agency import Agency, Defined, ModelSpec, Step, Tool
+from agency_agents.definition.agency import Agency
 from agency_agents.definition.code import Blueprint
-from agency_agents.definition.expressions import ExpressionError, render
 from agency_agents.definition.inputs import prepare_input
 from agency_agents.definition.schemas import properties_of
 from agency_agents.errors import StoreError, UsageError, suggest
@@ -26,10 +17,8 @@ from agency_agents.runtime.loading import ModelChoice
 from agency_agents.runtime.program import Program
 from agency_agents.runtime.runner import Runner, user
 from agency_agents.runtime.starting import Options
-from agency_agents.runtime.tasks.reusing import inputs_of
-from agency_agents.tools import KINDS
-from agency_agents.values import all_text, digest, plain
-from agency_agents.views.result import caveats_in
+from agency_agents.services.offers import Offers
+from agency_agents.values import all_text, plain
 
 
 async def prepare(
@@ -60,7 +49,7 @@ async def prepare(
             raise UsageError("unknown-step", f"there is no step '{name}'", suggest(name, agency.flow, "steps"))
     kept = {name: value for name, value in origin.input.items() if name in properties_of(agency.input)}
     given = prepare_input(agency, kept | dict(input or {}))
-    offers = _Offers(origin, events, program, given).all(from_step, set(edits))
+    offers = Offers(origin, events, program, given).all(from_step, set(edits))
     edited = {name: _edit(origin, program, name, value) for name, value in edits.items()}
     earlier = origin.fork
     fork = Fork(
@@ -99,150 +88,6 @@ def _models(earlier: Agency, wanted: ModelChoice) -> ModelChoice:
     if not wanted and given.keys() == earlier.models.keys() and len(set(given.values())) == 1:
         return given["default"]
     return given | dict(wanted or {})
-
-
-class _Offers:
-    def __init__(self, origin: RunState, events: list[ev.AnyEvent], program: Program, input: dict[str, Any]) -> None:
-        self._origin, self._program, self._input = origin, program, input
-        self._needs = Program(origin.agency).needs
-        self._then, self._now = _Definitions(origin.agency, origin.input), _Definitions(program.agency, input)
-        self._caveats: dict[str, list[tuple[str, str]]] = {}
-        self._first_read: dict[str, dict[str, int]] = {}
-        self._added: dict[str, list[Task]] = {}
-        for event in events:
-            if isinstance(event, ev.StepStarted) and not event.flow:
-                for id in event.tasks:
-                    self._first_read.setdefault(id, event.read)
-            elif isinstance(event, ev.StepEnded) and event.added and not event.flow:
-                self._added.setdefault(self._top(event.added), []).append(origin.tasks[event.added])
-        for decision in caveats_in(origin):
-            if decision.task in origin.tasks:
-                self._caveats.setdefault(self._top(decision.task), []).append((decision.kind, decision.text))
-
-    def _top(self, id: str) -> str:
-        return self._origin.lineage(self._origin.tasks[id])[-1].id
-
-    def all(self, from_step: str | None, edited: set[str]) -> dict[str, list[Offer]]:
-        """Where a person has said where to begin, all that does not follow from there is kept as it was."""
-        program, found = self._program, dict[str, list[Offer]]()
-        again = self._after({from_step} if from_step else set())
-        pinned = program.agency.flow.keys() - self._after(edited) if from_step or edited else set()
-        touched = {name: _touched(program.agency, step, self._input) for name, step in program.agency.flow.items()}
-        for id, read in self._first_read.items():
-            task = self._origin.tasks[id]
-            if (name := task.card.step) not in program.agency.flow or name in again or not self._fits(task):
-                continue
-            offer = self._offer(task, self._added.get(id, []))
-            same = offer.made.definition == self._now[name] and touched[name] <= offer.made.at
-            done, given_up = task.state == "done", task.state == "skipped" and task.code != "expired"
-            # A skip is kept only after a failure: a `when` is found again, and a rejection asked again.
-            if (done and same) or (name in pinned and (done or (given_up and task.code))):
-                with suppress(ExpressionError):
-                    found.setdefault(self._inputs(task, read), []).append(offer)
-        return found
-
-    def _after(self, steps: set[str]) -> set[str]:
-        """Those, and every step that needs one of them."""
-        found = set(steps)
-        for name in self._program.order:
-            if name in found:
-                found.update(self._program.readers[name])
-        return found
-
-    def _fits(self, task: Task) -> bool:
-        """Whether it, and whatever it added, meets today's contracts."""
-        tasks, outputs = (task, *self._added.get(task.id, ())), self._program.outputs
-        shadowed = task.first_write and task.first_write["shadowed"]  # it has no real result to hold to one
-        return all(
-            one.card.step in outputs
-            and (one.state != "done" or shadowed or not outputs[one.card.step].violations(one.output))
-            for one in tasks
-        )
-
-    def _inputs(self, task: Task, read: dict[str, int]) -> str:
-        step = self._origin.step_of(task)
-        reading = Reading(self._origin, self._origin.top, step, self._needs[step.name], read)
-        if task.card.index is not None:
-            reading.focus(task.card.index)
-        return inputs_of(step, reading)
-
-    def _offer(self, task: Task, added: list[Task]) -> Offer:
-        card = task.card
-        made = task.reused or Made(self._origin.id, task.id, task.ended or 0, self._then[card.step], task.first_write)
-        return Offer(
-            made,
-            card.step,
-            card.index,
-            card.goal,
-            task.output,
-            task.reason if task.state == "skipped" else None,
-            task.sources,
-            task.outside,
-            self._caveats.get(task.id, []),
-            [self._offer(one, []) for one in added],
-        )
-
-
-class _Definitions(dict[str, str]):
-    """By step: a digest of everything that the author wrote about it."""
-
-    def __init__(self, agency: Agency, input: Mapping[str, Any]) -> None:
-        # By way of JSON, so that a default of 60 and a stored 60.0 are the same.
-        self._agency, self._input = msgspec.convert(plain(agency), Agency), input
-
-    def __missing__(self, name: str) -> str:
-        agency = self._agency
-        step = agency.flow[name]
-        deciders = [decider.by for decider in uses.deciders_of(agency, step)]
-        roles = [*uses.roles_of(agency, step), *(agency.roles[by] for by in deciders if by in agency.roles)]
-        tools = _tools(agency, step)
-        checks = (*step.checks, *(check for role in roles for check in role.checks))
-        python = any(check.call for check in checks) or any(role.output_model for role in roles)
-        written = [
-            replace(step, remember=None, ttl=None, deadline=None, on_failure="ask"),
-            [(role, agency.chain(role)) for role in roles],
-            [(tool, _filled_in(tool, self._input)) for tool in tools],
-            [agency.files.get(path) for path in uses.dependencies(agency, step).paths],
-            agency.agencies.get(step.agency or ""),
-            agency.code if python or any(tool.use not in KINDS for tool in tools) else None,
-        ]
-        self[name] = digest(_meaning(written))
-        return self[name]
-
-
-def _meaning(value: Any) -> Any:
-    """Without line numbers, budgets and prices, which shape no output."""
-    if isinstance(value, ModelSpec):
-        return [value.use, value.base_url, value.profile]
-    if isinstance(value, Defined):
-        value = {key: part for key, part in asdict(value).items() if key not in ("at", "budget")}
-    if isinstance(value, dict):
-        return {key: _meaning(part) for key, part in value.items()}
-    return list(map(_meaning, value)) if isinstance(value, list | tuple) else value
-
-
-def _tools(agency: Agency, step: Step) -> list[Tool]:
-    deciders = [decider.by for decider in uses.deciders_of(agency, step)]
-    theirs = (name for by in deciders if by in agency.roles for name in agency.roles[by].reachable_tools)
-    names = (*uses.tools_of(agency, step), *deciders, *theirs, *(c.tool for c in (step.verify, step.undo) if c))
-    return [agency.tools[name] for name in dict.fromkeys(names) if name in agency.tools]
-
-
-def _filled_in(tool: Tool, input: Mapping[str, Any]) -> dict[str, Any]:
-    """Its settings, as far as the run's input decides them."""
-    found = {}
-    for key, value in (tool.options | tool.pinned).items():
-        with suppress(ExpressionError):
-            found[key] = render(value, {"input": input})
-    return found
-
-
-def _touched(agency: Agency, step: Step, input: Mapping[str, Any]) -> float:
-    """When a file that its tools read was last changed."""
-    paths = (_filled_in(tool, input).get("path") for tool in _tools(agency, step) if not tool.writes)
-    roots = [Path(agency.folder, Path(path).expanduser()) for path in paths if path and isinstance(path, str)]
-    within = (p for root in roots for p in root.rglob("*") if not any(n[0] == "." for n in p.relative_to(root).parts))
-    return max((path.stat().st_mtime for path in (*roots, *within) if path.exists()), default=0)
 
 
 def _edit(origin: RunState, program: Program, name: str, value: Any) -> Edit:
