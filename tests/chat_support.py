@@ -4,11 +4,13 @@ import asyncio
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
+from unittest.mock import patch
 
-from server_support import served_here
+from server_support import PATIENCE, served_here
 
 from agency_agents import Script
 from agency_agents.server import chat
+from agency_agents.server.chat import audience
 
 PUBLIC = "https://agency.example.com"
 DESK = {
@@ -35,10 +37,13 @@ def desk_models(text="Tea is good."):
 
 
 @contextmanager
-def told(**settings):
+def told(shutdown_seconds=PATIENCE, **settings):
     """A server of the test's `team` that only tells, with a hundredth of the usual waits. Yields its warnings."""
     parts = [partial(chat.attach, pace=0.01)]
-    with served_here(Path.cwd() / "team", model=desk_models(), parts=parts, url=PUBLIC, **settings) as client:
+    with (
+        patch.object(audience, "SHUTDOWN_SECONDS", shutdown_seconds),
+        served_here(Path.cwd() / "team", model=desk_models(), parts=parts, url=PUBLIC, **settings) as client,
+    ):
         yield client.said
 
 

@@ -59,8 +59,15 @@ class Slack:
         return socket
 
     def send(self, envelope):
-        socket = until(lambda: self.sockets)[-1]
+        socket = until(lambda: [socket for socket in self.sockets if not socket.closed])[-1]
         asyncio.run_coroutine_threadsafe(socket.send_json(envelope), self._loop).result()
+        return socket
+
+    def _is_acknowledged(self, envelope):
+        """False if the connection was lost first, as when a stalled client misses a heartbeat."""
+        socket, id = self.send(envelope), envelope["envelope_id"]
+        until(lambda: id in self.acknowledged or socket.closed)
+        return id in self.acknowledged
 
     def click(self, user, message, label, channel=CHANNEL):
         button = next(button for button in buttons(message) if button["text"]["text"] == label)
@@ -73,8 +80,8 @@ class Slack:
             "actions": [button],
         }
         id = f"envelope-{len(self.acknowledged)}"
-        self.send({"envelope_id": id, "type": "interactive", "accepts_response_payload": False, "payload": payload})
-        until(lambda: id in self.acknowledged)
+        envelope = {"envelope_id": id, "type": "interactive", "accepts_response_payload": False, "payload": payload}
+        until(lambda: self._is_acknowledged(envelope))
 
     def said(self):
         return [(message["username"], message["blocks"][0]["text"]["text"]) for message in self.messages]

@@ -10,8 +10,6 @@ from chat_support import DESK, PUBLIC, desk_models, many, told
 from server_support import served, until
 from slack_stand_in import APP, BOT, buttons, slack_server
 
-from agency_agents.server.chat import audience
-
 POSTING = "flow: {posted: {tool: publish, with: {text: hello}}}"
 SHOUT = "<!channel> @here <@U0LISTED> <https://example.com|click> https://example.com"
 
@@ -84,15 +82,14 @@ def test_a_thread_from_two_servers_with_an_answer_from_a_listed_person(team, sla
         assert "channel" not in json.dumps([part for part in parts if part["type"] != "plain_text"])
 
 
-def test_while_slack_is_down_runs_go_on_and_the_thread_catches_up_after_a_restart(team, slack, monkeypatch):
+def test_while_slack_is_down_runs_go_on_and_the_thread_catches_up_after_a_restart(team, slack):
     async def hang():
         reached.set()
         await asyncio.sleep(600)
 
     agency, reached = team(**DESK), threading.Event()
     slack.refuse = lambda method, body: hang() if len(slack.messages) == 2 and method == "chat.postMessage" else None
-    monkeypatch.setattr(audience, "SHUTDOWN_SECONDS", 0)
-    with told():
+    with told(shutdown_seconds=0):
         waiting = agency.run("tea", desk_models())
         until(reached.is_set)
         assert agency.answer(waiting, "approve", model=desk_models()).status == "succeeded"

@@ -172,6 +172,7 @@ def test_a_write_of_unknown_outcome_is_settled_with_its_result(team):
     with served_here(team("tools: {send: {timeout: 0.05}}\nflow: {sent: {tool: send}}", tools=tools).folder) as client:
         run, path = waiting(client, None)
         assert "这次写操作生效了吗" in client.get("/?lang=zh").text
+        assert 'class="reason">这次写操作生效了吗' in client.get(f"/runs/{run}?lang=zh").text
         assert submit(client, path, {"choice": "happened", "how": "fields", "value": "7"}).status == 303
         assert client.wait(run)["output"] == 7
 

@@ -54,9 +54,8 @@ def card(seen: Seen, question: Question, asked: float, language: str) -> dict[st
     text = (
         question.text if question.proposal is None else question.text.replace(f"\n{pretty(question.proposal)}", "", 1)
     )
-    title, *why = text.strip().removesuffix("Its best guess:").split("\n") or [""]
-    why = [line for line in why if line.partition(": ")[0] not in members]
-    title = _translated(question.kind, title.rstrip(":"), language)
+    why = text.strip().removesuffix("Its best guess:").split("\n")[1:]
+    title, why = title_of(question, language), [line for line in why if line.partition(": ")[0] not in members]
     if len(title) > _TITLE:
         title, why = shorten(title, _TITLE), [title, *why]
     shown = {
@@ -87,8 +86,9 @@ def _with_all_digits(value: Any) -> Any:
     return pretty(value) if any(isinstance(one, int) and abs(one) >> 127 for _, one in leaves(value)) else value
 
 
-def _translated(kind: str, title: str, language: str) -> str:
-    for form in TITLES.get(kind, ()):
+def title_of(question: Question, language: str) -> str:
+    title = question.text.strip().partition("\n")[0].rstrip(":")
+    for form in TITLES.get(question.kind, ()):
         first, *others = map(re.escape, form.split("{}"))
         # Each gap but the last ends where the next words first occur, so a long line is read only once.
         gaps = [f"(?>(.+?){words})" for words in others[:-1]]

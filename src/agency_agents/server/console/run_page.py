@@ -10,7 +10,7 @@ from agency_agents.core.state import RunState
 from agency_agents.core.usage import cost_limit
 from agency_agents.core.workbench import FINISHED, Task
 from agency_agents.definition.uses import checks_of
-from agency_agents.server.console import forms, rendering
+from agency_agents.server.console import forms, questions, rendering
 from agency_agents.server.console.following import Following, Seen, subject
 from agency_agents.store.store import Store
 from agency_agents.values import as_text
@@ -31,7 +31,7 @@ def shared_page(store: Store, run: str) -> str:
     """Every tab and every task in one file, with no script, that loads nothing."""
     seen = Following(store)(run)
     state, language = seen.state, language_of(seen.state)
-    shown = head(seen, None) | _result(state) | _tasks(seen, "", "*") | {"lines": seen.lines(language)}
+    shown = head(seen, None) | _result(state) | _tasks(seen, "", "*", language) | {"lines": seen.lines(language)}
     parts = _by_task(state)
     shown["details"] = [_task(parts[task.id], task) for task in history.tree(state)]
     style = minijinja.safe(rendering.asset("console.css"))
@@ -79,7 +79,7 @@ def head(seen: Seen, selected: Task | None) -> dict[str, Any]:
 def tab(seen: Seen, name: str, selected: Task | None, unfolded: str, language: str) -> dict[str, Any]:
     if name == "tasks":
         detail = selected and _task(seen.state, selected)
-        return _tasks(seen, selected.id if selected else "", unfolded) | {"detail": detail}
+        return _tasks(seen, selected.id if selected else "", unfolded, language) | {"detail": detail}
     return _result(seen.state) if name == "result" else {"lines": seen.lines(language)}
 
 
@@ -88,8 +88,12 @@ def _result(state: RunState) -> dict[str, Any]:
     return {"deliverable": made, "marks": marks(state), "changes": changes(state)}
 
 
-def _tasks(seen: Seen, selected: str, unfolded: str) -> dict[str, Any]:
-    return {"rows": timeline(seen.state, seen.events, selected, unfolded), "length": seen.state.worked or 1e-9}
+def _tasks(seen: Seen, selected: str, unfolded: str, language: str) -> dict[str, Any]:
+    return {
+        "rows": timeline(seen.state, seen.events, selected, unfolded),
+        "length": seen.state.worked or 1e-9,
+        "asks": {one.task: questions.title_of(one, language) for one in seen.state.open_questions()},
+    }
 
 
 def _task(state: RunState, task: Task) -> dict[str, Any]:
