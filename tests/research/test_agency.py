@@ -54,7 +54,8 @@ def researcher(request):
     found = re.findall(r'"source": ?"(.*?)".*?"text": ?"(.*?)"', request.messages[-1].text)
     return {
         "facts": [
-            {"quote": text, "source": source, "subject": "A tool", "credibility": "high"} for source, text in found[:1]
+            {"quote": text, "source": source, "subject": text.split()[0], "credibility": "high"}
+            for source, text in found[:1]
         ]
     }
 
@@ -118,11 +119,20 @@ def test_a_row_may_not_take_a_rivals_price_or_slip_a_column(tmp_path, cells, fau
     assert "| Inky | free [2] |" in document(state)
 
 
-def test_a_row_that_comes_twice_is_sent_back(docs):
+@pytest.mark.parametrize(("quotes", "fault"), [([QUILL], "only quotes about other"), ([INKY, QUILL], "'Inky' has 12")])
+def test_a_row_may_not_rest_on_a_rivals_quote(docs, quotes, fault):
+    borrowed = comparison("12 dollars")
+    borrowed["features"]["table"]["rows"][1]["quotes"] = quotes
+    model = script("competitors", ["Quill costs", "Inky plan"], analyst=[borrowed, comparison("free")])
+    run(model, docs=docs)
+    assert fault in model.prompts("analyst")[1]
+
+
+def test_a_row_that_comes_twice_is_shown_once(docs):
     twice = comparison("free")
     twice["features"]["table"]["rows"] *= 2
-    run(model := script("competitors", ["Quill costs", "Inky plan"], analyst=[twice, comparison("free")]), docs=docs)
-    assert "the same row twice" in model.prompts("analyst")[1]
+    result, _ = run(script("competitors", ["Quill costs", "Inky plan"], analyst=[twice]), docs=docs)
+    assert result.output["features"] == comparison("free")["features"]
 
 
 def test_a_decoder_lets_every_part_and_row_begin_with_any_quote(docs):
@@ -133,6 +143,7 @@ def test_a_decoder_lets_every_part_and_row_begin_with_any_quote(docs):
     parts = schema["anyOf"][0]["properties"]
     row = parts["features"]["properties"]["table"]["properties"]["rows"]["items"]
     assert [set(one["properties"]["quotes"]["items"]["enum"]) for one in (parts["risks"], row)] == [{QUILL, INKY}] * 2
+    assert row["properties"]["cells"]["items"]["x-figures"] == ["12"]
 
 
 def test_another_topic_gets_its_own_sections_and_may_invent_no_figure(docs):

@@ -74,7 +74,7 @@ flow:
     review: *review
 
   competitors:
-    tool: cited_only
+    tool: tidy
     when: comparison
     with: {report: "{{ comparison }}"}
 

@@ -92,8 +92,10 @@ class Comparison(BaseModel, extra="forbid"):
 
 
 @helper
-def cited_only(report: Comparison) -> Comparison:
-    """Code words a part that has no quotes, so that nothing in it can be invented."""
+def tidy(report: Comparison) -> Comparison:
+    """Drop repeated rows. Code words a part that has no quotes, so that nothing in it can be invented."""
+    table = report.features.table
+    table.rows = list({tuple(row.cells): row for row in table.rows}.values())
     for _, part in report:
         if isinstance(part, Part) and not part.quotes:
             part.text = "没有查到这方面的资料。" if _is_chinese(part.text) else "Nothing was found on this."
@@ -103,32 +105,42 @@ def cited_only(report: Comparison) -> Comparison:
 # What a contract cannot say
 
 
-def fit_to_read(work: dict[str, Any]) -> list[str]:
+def fit_to_read(work: dict[str, Any], reads: dict[str, Any]) -> list[str]:
     """The faults of an answer, a competitor report or a report in sections."""
     parts = {name: part for name, part in work.items() if isinstance(part, dict)}
     parts |= {f"sections.{n}": part for n, part in enumerate(work.get("sections", ()))}
-    faults = [f"{place}: {fault}" for place, part in parts.items() for fault in _part_faults(part)]
+    facts = [fact for found in (reads["evidence"], *reads["follow_up"]) if found for fact in found["facts"]]
+    faults = [f"{place}: {fault}" for place, part in parts.items() for fault in _part_faults(part, facts)]
     text = " ".join(part.get("text", "") for part in (work, *parts.values()))
     if len(WORD.findall(text)) > TEN_MINUTES:
         faults.append("it takes over ten minutes to read; shorten it")
     if CITATION.search(text):
         faults.append("it has links or numbered citations; leave them out, since code adds them from the quotes")
-    return faults
+    return list(dict.fromkeys(faults))
 
 
-def _part_faults(part: dict[str, Any]) -> Iterator[str]:
+def _part_faults(part: dict[str, Any], facts: list[dict[str, str]]) -> Iterator[str]:
     if SAID_THREE_TIMES.search(part.get("text", "")):
         yield "it repeats itself; say it once"
     table = part.get("table") or {"rows": []}
-    if len({tuple(row["cells"]) for row in table["rows"]}) < len(table["rows"]):
-        yield "the table has the same row twice; give it once"
+    names = {row["cells"][0].casefold() for row in table["rows"]}
     for row in table["rows"]:
         name, *cells = row["cells"]
         if len(row["cells"]) != len(table["columns"]):
             yield f"the row '{name}' needs {len(table['columns'])} cells, one for each column"
+        own = [quote for quote in row["quotes"] if not _is_about_a_rival(quote, name.casefold(), names, facts)]
+        if not own:
+            yield f"the row '{name}' has only quotes about other rows; quote a fact about it, or leave it out"
+            continue
         # The evidence rules accept a figure from anywhere in the passage, which may also hold a rival's price.
-        for number in sorted(_numbers(cells) - _numbers([name, *row["quotes"]])):
-            yield f"the row '{name}' has {number}, and its quotes do not; write each figure as the row's own quote does"
+        for number in sorted(_numbers(cells) - _numbers([name, *own])):
+            yield f"the row '{name}' has {number}, and its own quotes do not; write each figure as they do"
+
+
+def _is_about_a_rival(quote: str, name: str, names: set[str], facts: list[dict[str, str]]) -> bool:
+    """Whether the quote does not name this row, and its researcher gave another row's name as its subject."""
+    subjects = {fact["subject"].casefold() for fact in facts if fact["quote"] == quote}
+    return name not in quote.casefold() and name not in subjects and bool(subjects & names)
 
 
 def _numbers(texts: list[str]) -> set[Decimal]:
