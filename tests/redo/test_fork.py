@@ -6,7 +6,7 @@ import time
 
 import pytest
 from aiohttp import web
-from support import cli, serving
+from support import Team, cli, serving
 
 from agency_agents import Call, Script
 from agency_agents.errors import UsageError
@@ -104,6 +104,30 @@ def test_a_changed_document_or_input_counts_as_a_change(bees):
     os.utime(team.folder / "docs/bees.md", (time.time() + 1,) * 2)
     fork(team, first, script := model())
     assert called(script) == ["researcher"] and "45 days" in script.prompts("researcher")[0]
+
+
+SEARCH = "tools: {look: {use: knowledge.search%s}}\nflow: {a: {tool: look, with: {query: bees}}}\n"
+INNER = SEARCH % ', path: "{{ input.docs }}"' + "input: {docs: {type: folder, default: own}}"
+
+
+@pytest.mark.parametrize(
+    ("flow", "folder"),
+    [
+        (SEARCH % "", "knowledge"),
+        ("tools: {look: {use: files.read, folder: docs}}\nflow: {a: {tool: look, with: {path: bees.md}}}", "docs"),
+        ("flow: {a: {agency: inner}}", "inner/own"),
+        ("flow: {a: {agency: inner, with: {docs: docs}}}", "docs"),
+    ],
+)
+def test_a_changed_file_is_seen_whichever_way_a_step_reads_it(team, flow, folder):
+    made = team(flow)
+    Team(made.folder / "inner", INNER).write("own/bees.md", "Bees dance.")
+    made.write(f"{folder}/bees.md", "Bees hum.")
+    first = made.run(model=Script())
+    assert "hum" in str(first.output) and fork(made, first).usage.tool_calls == 0
+    made.write(f"{folder}/bees.md", "Bees sing.")
+    os.utime(made.folder / folder / "bees.md", (time.time() + 1,) * 2)
+    assert "sing" in str(fork(made, first).output)
 
 
 def test_from_a_step_redoes_what_follows_and_keeps_the_rest_even_if_it_changed(bees):

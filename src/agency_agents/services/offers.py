@@ -1,13 +1,13 @@
 """Which outputs of an earlier run a fork may reuse. A task takes one if it reads what that one's task read."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import msgspec
-from msgspec.structs import asdict, replace
+from msgspec.structs import asdict, fields, replace
 
 from agency_agents.core import events as ev
 from agency_agents.core.forks import Made, Offer
@@ -17,9 +17,11 @@ from agency_agents.core.workbench import Task
 from agency_agents.definition import uses
 from agency_agents.definition.agency import Agency, Defined, ModelSpec, Step, Tool
 from agency_agents.definition.expressions import ExpressionError, render
+from agency_agents.definition.inputs import prepare_input
+from agency_agents.errors import UsageError
 from agency_agents.runtime.program import Program
 from agency_agents.runtime.tasks.reusing import inputs_of
-from agency_agents.tools import KINDS
+from agency_agents.tools import KINDS, kind_of
 from agency_agents.values import digest, plain
 from agency_agents.views.result import caveats_in
 
@@ -52,7 +54,7 @@ class Offers:
         program, found = self._program, dict[str, list[Offer]]()
         again = self._after({from_step} if from_step else set())
         pinned = program.agency.flow.keys() - self._after(edited) if from_step or edited else set()
-        paths = {name: _paths_read(program.agency, step, self._input) for name, step in program.agency.flow.items()}
+        paths = {name: {*_paths_read(program.agency, step, self._input)} for name, step in program.agency.flow.items()}
         changed = {path: _last_change(path) for path in set().union(*paths.values())}
         for id, read in self._first_read.items():
             task = self._origin.tasks[id]
@@ -127,7 +129,7 @@ class _Digests(dict[str, str]):
         written = [
             replace(step, remember=None, ttl=None, deadline=None, on_failure="ask"),
             [(role, agency.chain(role)) for role in roles],
-            [(tool, _filled_in(tool, self._input)) for tool in tools],
+            [(tool, _filled_in(tool.options | tool.pinned, self._input)) for tool in tools],
             [agency.files.get(path) for path in uses.dependencies(agency, step).paths],
             agency.agencies.get(step.agency or ""),
             agency.code if python or any(tool.use not in KINDS for tool in tools) else None,
@@ -154,24 +156,33 @@ def _tools(agency: Agency, step: Step) -> list[Tool]:
     return [agency.tools[name] for name in dict.fromkeys(names) if name in agency.tools]
 
 
-def _filled_in(tool: Tool, input: Mapping[str, Any]) -> dict[str, Any]:
-    """Its settings, as far as the run's input decides them."""
+def _filled_in(settings: Mapping[str, Any], input: Mapping[str, Any]) -> dict[str, Any]:
+    """Those that the input alone decides."""
     found = {}
-    for key, value in (tool.options | tool.pinned).items():
+    for key, value in settings.items():
         with suppress(ExpressionError):
             found[key] = render(value, {"input": input})
     return found
 
 
-def _paths_read(agency: Agency, step: Step, input: Mapping[str, Any]) -> set[Path]:
-    """The files and folders that its reading tools are set to."""
-    paths = (_filled_in(tool, input).get("path") for tool in _tools(agency, step) if not tool.writes)
-    return {Path(agency.folder, Path(path).expanduser()) for path in paths if path and isinstance(path, str)}
+def _paths_read(agency: Agency, step: Step, input: Mapping[str, Any]) -> Iterator[Path]:
+    """The files and folders that its reading tools are set to, and those of an agency within it."""
+    for tool in (tool for tool in _tools(agency, step) if tool.use in KINDS and not tool.writes):
+        defaults = {field.name: field.default for field in fields(kind_of(tool.use).options_class)}
+        options = defaults | _filled_in(tool.options, input)
+        if (path := options.get("path") or options.get("folder")) and isinstance(path, str):
+            yield Path(agency.folder, Path(path).expanduser())
+    if inner := agency.agencies.get(step.agency or ""):
+        given, lenient = {}, replace(inner, input=inner.input | {"required": []})
+        with suppress(UsageError):
+            given = prepare_input(lenient, _filled_in(step.with_, input), agency.folder)
+        for one in inner.flow.values():
+            yield from _paths_read(inner, one, given)
 
 
 def _last_change(root: Path) -> float:
     """A folder's own time tells of a file that was removed. Hidden ones, such as the store, do not count."""
-    paths = [root]
+    paths = [root, Path(f"{root}-wal")]  # SQLite may have the latest changes there
     for folder, folders, files in os.walk(root):
         folders[:] = (name for name in folders if name[0] != ".")
         paths += (Path(folder, name) for name in (*folders, *files) if name[0] != ".")
