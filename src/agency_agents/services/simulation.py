@@ -20,11 +20,11 @@ from agency_agents.runtime.runner import Runner
 from agency_agents.services.batch import for_each
 from agency_agents.views import invariants
 from agency_agents.views.result import Result
+from agency_agents.views.scores import percentiles
 
 YES = {"approval": "approve", "grant": "approve", "plan": "approve", "review": "accept"}
 """By kind of question: the choice of a person who agrees."""
 _LISTED = 20
-_PERCENTILES = {"p50": 0.5, "p95": 0.95, "p99": 0.99, "max": 1}
 
 
 @dataclass
@@ -74,9 +74,8 @@ class Report:
 
     def timed(self, seconds: float) -> None:
         self.seconds, self.runs_per_second = seconds, self.runs / seconds
-        if ordered := sorted(self.latencies):
-            last = len(ordered) - 1
-            self.latency_seconds = {name: ordered[round(share * last)] for name, share in _PERCENTILES.items()}
+        if self.latencies:
+            self.latency_seconds = percentiles(self.latencies, p50=0.5, p95=0.95, p99=0.99, max=1)
 
 
 async def simulate(
