@@ -21,7 +21,7 @@ _STATUS = {
     "unauthorized": 401, "bad-host": 403, "bad-origin": 403, "forbidden": 403,
     "unknown-agency": 404, "unknown-run": 404, "unknown-page": 404, "no-webhook": 404, "pruned": 410,
     "unknown-question": 409, "too-late": 409, "owned": 409, "ended": 409, "other-mode": 409, "key-reused": 409,
-    "stopped": 409, "too-large": 413,
+    "run-stopped": 409, "too-large": 413,
 }  # fmt: skip
 _HEADERS = {"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"}
 

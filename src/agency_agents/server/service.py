@@ -202,7 +202,7 @@ class Service:
         if is_deeper(value, MAX_DEPTH):
             raise UsageError("too-deep", f"the answer is nested over {MAX_DEPTH} deep", "flatten it")
         if self._may_continue(self.store.question(question).run).status == "stopped" and not may_resume:
-            raise UsageError("stopped", "the run has been stopped", "load its page; an answer there resumes it")
+            raise UsageError("run-stopped", "the run has been stopped", "load its page; an answer there resumes it")
         run = self.runner.send_answer(question, choice, value, by=by)
         if not self.draining:  # else the next server finds the answer
             self.runner.wake(run, even_if_stopped=True)
