@@ -14,7 +14,7 @@ from rich.cells import cell_len, set_cell_size
 from agency_agents.core.events import outcome_of
 from agency_agents.core.usage import Usage
 from agency_agents.values import as_text, digest, pretty, shorten, visible
-from agency_agents.views import layout, page
+from agency_agents.views import layout, page, result
 from agency_agents.views.document import Document, about, is_link
 from agency_agents.views.exact import exact
 from agency_agents.views.result import Spend
@@ -90,9 +90,7 @@ def money(language: str, amount: Usage | Spend | float | None) -> str:
     """An unknown price is never shown as nothing."""
     if isinstance(amount, Usage | Spend):
         amount = None if getattr(amount, "unpriced_calls", 0) else amount.cost_usd
-    if amount is None:
-        return translated(language, "price unknown")
-    return f"${amount:.4f}" if 0 < amount < 0.1 else f"${amount:,.2f}"
+    return translated(language, "price unknown") if amount is None else result.money(amount)
 
 
 def duration(language: str, seconds: float) -> str:
