@@ -27,6 +27,8 @@ LEAVES = [
     {"type": "integer", "minimum": 11, "multipleOf": 5},
     {"type": "number", "minimum": 0, "maximum": 1},
     {"type": "number", "exclusiveMinimum": 0, "exclusiveMaximum": 0.001},
+    {"type": "number", "minimum": -1.7976931348623157e308, "maximum": 1.7976931348623157e308},
+    {"type": "object", "minProperties": 2, "additionalProperties": {"type": "integer"}},
     {"type": "boolean"},
     {"enum": [1, "a", None, [2]]},
     {"const": {"a": 1}},

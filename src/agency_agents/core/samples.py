@@ -22,6 +22,7 @@ _FORMATS = {
     "uuid": "00000000-0000-4000-8000-000000000000",
 }  # fmt: skip
 _IMPLIED = {"properties": "object", "items": "array", "minimum": "number", "maximum": "number"}
+_HUGE = 1e15
 _CHARACTERS = string.ascii_letters + string.digits + " -_.,"
 _CATEGORIES = {"DIGIT": r"\d", "NOT_DIGIT": r"\D", "SPACE": r"\s", "NOT_SPACE": r"\S", "WORD": r"\w", "NOT_WORD": r"\W"}
 
@@ -64,6 +65,7 @@ class _Sampler:
     def _object(self, schema: Schema) -> dict[str, Any]:
         rest = schema.get("additionalProperties")
         fields = dict.fromkeys(schema.get("required", ()), rest) | schema.get("properties", {})
+        fields |= {f"twin_{n}": rest for n in range(schema.get("minProperties", 0) - len(fields))}
         return {name: self.value(part) for name, part in fields.items() if part is not False}
 
     def _array(self, schema: Schema) -> list[Any]:
@@ -81,6 +83,7 @@ class _Sampler:
         return round(self._number({"multipleOf": 1} | schema))
 
     def _number(self, schema: Schema) -> float:
+        schema = {key: value for key, value in schema.items() if not _is_no_bound(key, value)}
         step = schema.get("multipleOf", 1 / 64)  # exact in binary, so the bounds hold exactly
         lows = [math.ceil(schema["minimum"] / step)] if "minimum" in schema else []
         highs = [math.floor(schema["maximum"] / step)] if "maximum" in schema else []
@@ -113,6 +116,13 @@ class _Sampler:
         some = self.random.sample(self.words, min(len(self.words), 4))
         text = kept + " ".join((text, *some))
         return " ".join([text] * (shortest // len(text) + 1))[: max(longest - 1, 0)] + "."[:longest]
+
+
+def _is_no_bound(key: str, value: Any) -> bool:
+    """Generated schemas give the limits of a double or a long, which would overflow here."""
+    if key in ("minimum", "exclusiveMinimum"):
+        return bool(value < -_HUGE)
+    return key in ("maximum", "exclusiveMaximum") and value > _HUGE
 
 
 def _both(one: Schema, other: Any) -> Schema:

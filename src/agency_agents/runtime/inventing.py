@@ -85,7 +85,7 @@ class Author:
             return Call(name or "twin", given or {})
         offer, words = self._random.choice(offers), self._words
         required = offer.schema.get("required", ())
-        schema = offer.schema | {"properties": {n: offer.schema["properties"].get(n) for n in required}}
+        schema = offer.schema | {"properties": {n: properties_of(offer.schema).get(n) for n in required}}
         arguments = sample(schema, self._random, words)
         tool = tools.get(offer.name)
         if tool and tool.use == "knowledge.search" and len(self._request.messages) > 1:
