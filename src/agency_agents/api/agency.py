@@ -30,7 +30,7 @@ from agency_agents.runtime.loading import ModelChoice
 from agency_agents.runtime.runner import Runner
 from agency_agents.services.watching import Event, watched
 from agency_agents.store.store import Store
-from agency_agents.views.result import Result, result_of
+from agency_agents.views.result import Result, stored_result
 
 if TYPE_CHECKING:
     from typing_extensions import TypeVar
@@ -241,8 +241,8 @@ class Agency(Generic[T]):
     def result(self, run: Run) -> ResultOf[T]:
         """How a run stands."""
         with closing(Store(self._store)) as store:
-            owned, state = store.is_owned(_id(run)), store.state(_id(run))
-        return self._typed(result_of(state, owned), self._if_own(state.id, state.agency))
+            state, result = stored_result(store, _id(run))
+        return self._typed(result, self._if_own(state.id, state.agency))
 
     def inbox(self) -> list[Question]:
         """The open questions of this agency's runs."""

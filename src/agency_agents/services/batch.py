@@ -12,7 +12,7 @@ from agency_agents.runtime.ledger import changed_budget
 from agency_agents.runtime.pool import Pool
 from agency_agents.runtime.runner import Runner
 from agency_agents.values import digest
-from agency_agents.views.result import Result, result_of
+from agency_agents.views.result import Result, stored_result
 
 T = TypeVar("T")
 
@@ -63,12 +63,11 @@ class Batch:
             self._names[line] = f"row-{same}-{seen[same]}"
             if run := runner.store.run_named(self._names[line]):
                 try:
-                    owned, state = runner.store.is_owned(run), runner.store.state(run)
+                    state, self.results[line] = stored_result(runner.store, run)
                 except UsageError as error:  # going on would write the results file again, without this row's
                     cause = f"line {line} ran earlier, but {error.cause}"
                     fix = "put the rows that have not run in a file of their own; a new --name runs every row again"
                     raise UsageError(error.code, cause, fix) from None
-                self.results[line] = result_of(state, owned)
                 self.pool.spent += state.spent + state.reserved
         ended = {line for line, r in self.results.items() if r.status in ("succeeded", "failed")}
         self.unfinished = [line for line in rows if line not in ended]

@@ -96,7 +96,7 @@ def total_cost(costs: Iterable[float | None]) -> float | None:
 def money(cost_usd: float | None) -> str:
     if cost_usd is None:
         return "cost unknown"
-    return f"${cost_usd:.4f}" if 0 < cost_usd < 1 else f"${cost_usd:,.2f}"
+    return f"${cost_usd:.4f}" if 0 < cost_usd < 0.1 else f"${cost_usd:,.2f}"
 
 
 def spent(usage: Spend) -> str:
