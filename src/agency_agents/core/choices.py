@@ -56,7 +56,10 @@ class _Node:
         self.fields = {name: _Node(part) for name, part in get("properties", {}).items()}
         fields = self.fields.values()
         self.one_quote = [f.items for f in fields if f.mark == "quote"] == [None] and len(fields) > 1
-        self.prose_by_evidence = any(f.mark for f in fields) and any(f.prose for f in fields)
+        parts = (*fields, *self.forms, *filter(None, [self.items]))
+        self.holds_prose: bool = self.prose or any(part.holds_prose and not part.cites for part in parts)
+        """Not counting prose that has evidence of its own."""
+        self.prose_by_evidence = any(f.mark for f in fields) and self.holds_prose
 
 
 @lru_cache(maxsize=256)
