@@ -10,13 +10,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 
+def check_family(config_file: Path) -> None:
+    """Raises ValueError for any but SmolLM2: another's tokeniser would be silently wrong."""
+    config = json.loads(config_file.read_bytes())
+    if (config.get("model_type"), config.get("vocab_size")) != ("llama", 49152):
+        raise ValueError("only SmolLM2 can be converted here; name a .gguf file")
+
+
 def convert(folder: Path, target: Path) -> None:
-    """Raises ValueError for any other family: its tokeniser would be silently wrong."""
     config, tokenizer, chat = (
         json.loads((folder / name).read_bytes()) for name in ("config.json", "tokenizer.json", "tokenizer_config.json")
     )
-    if (config.get("model_type"), config.get("vocab_size")) != ("llama", 49152):
-        raise ValueError("only SmolLM2 can be converted here; name a .gguf file")
     writer = gguf.GGUFWriter(target, "llama")
     _describe(writer, config)
     _add_vocabulary(writer, config, tokenizer, chat["chat_template"])

@@ -24,7 +24,7 @@ def obtain(name: str, say: Callable[[str], None]) -> tuple[str, Path]:
     for candidate in (name,) if name else DEFAULTS:
         try:
             return candidate, _gguf(candidate, say)
-        except (OSError, ValueError) as error:
+        except Exception as error:  # a download that breaks off raises whatever the hub's HTTP client does
             causes.append(f"{candidate} could not be had ({_first_cause(error)})")
             say(causes[-1])
     fix = f"check the connection (HF_ENDPOINT names a mirror), or {_FORMS}"
@@ -50,8 +50,9 @@ def _gguf(name: str, say: Callable[[str], None]) -> Path:
         return Path(cached if isinstance(cached, str) else hub.hf_hub_download(repo, file[0]))
     target = hub.cached_assets_path("agency-agents", owner, repository) / "Q8_0.gguf"
     if not target.exists():
-        from agency_agents.models.convert import convert
+        from agency_agents.models.convert import check_family, convert
 
+        check_family(Path(hub.hf_hub_download(repo, "config.json")))  # before gigabytes are downloaded
         folder = Path(hub.snapshot_download(repo, allow_patterns=_SAFETENSORS))
         say(f"Converting {repo} to GGUF, once")
         unfinished = target.with_suffix(f".{os.getpid()}.part")
