@@ -58,14 +58,13 @@ def offered(body):
 class StandIn:
     """Gives its replies in order, and repeats the last. One may be a function of the request."""
 
-    has_tools = True
-
     def __init__(self, replies):
         self.replies, self.bodies, self.requests, self.raw = list(replies), [], [], []
+        self.props = {}
 
     async def handle(self, request):
         if request.path == "/props":  # llama.cpp's
-            return web.json_response({"chat_template_caps": {"supports_tools": self.has_tools}})
+            return web.json_response(self.props)
         self.raw.append(await request.read())
         self.bodies.append(json.loads(self.raw[-1]))
         self.requests.append(request)

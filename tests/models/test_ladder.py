@@ -1,9 +1,13 @@
 """The ladder: a schema, a tool, JSON mode, the prompt."""
 
+import asyncio
 import json
 
 import pytest
 from stand_ins import LOOK, chat, claude, error, offered, ollama, stand_in, writer
+
+from agency_agents.definition.agency import ModelSpec
+from agency_agents.models import open_model
 
 DONE = '{"title": "Tides"}'
 RESULT = ("final_result", {"_status": "done", "_note": "", "title": "Tides"})
@@ -32,8 +36,7 @@ def obliging(body):
         ("openrouter:m", "schema", "tool"),
         ("vllm:m", "schema", "tool"),
         ("llamacpp:m", "schema", "prompt"),
-        ("deepseek:deepseek-chat", "tool", "tool"),
-        ("deepseek:deepseek-v4", "json", "prompt"),
+        ("deepseek:deepseek-v4-flash", "json", "prompt"),
         ("qwen:qwen-turbo", "json", "prompt"),
         ("qwen:qwen-plus", "schema", "prompt"),
     ],
@@ -110,6 +113,7 @@ def test_prose_beside_tools_is_followed_by_a_bound_request(team):
         ("vllm", chat, 400, '"auto" tool choice requires --enable-auto-tool-choice'),
         ("llamacpp", chat, 500, "tools param requires --jinja flag"),
         ("openrouter", chat, 404, "No endpoints found that support tool use."),
+        ("openai", chat, 400, "Function tools with reasoning_effort are not supported for m in /v1/chat/completions."),
     ],
 )
 def test_a_model_without_tools_has_them_emulated(team, provider, says, status, words):
@@ -125,10 +129,19 @@ def test_a_model_without_tools_has_them_emulated(team, provider, says, status, w
 
 def test_llama_cpp_is_asked_whether_its_template_has_tools(team):
     with stand_in(chat(DONE)) as server:
-        server.has_tools = False
+        server.props = {"chat_template_caps": {"supports_tools": False}}
         writer(team, "llamacpp:m", f"{server.url}/v1", "tools: [look]", tools=LOOK).run("tides")
     [body] = server.bodies
     assert "tools" not in body and "Look a word up." in body["messages"][0]["content"]
+
+
+@pytest.mark.parametrize(("profile", "slots"), [({}, 4), ({"slots": 9}, 9)])
+def test_llama_cpp_gets_no_more_requests_at_once_than_it_has_slots(profile, slots):
+    with stand_in() as server:
+        server.props = {"total_slots": 4}
+        model = open_model(ModelSpec(use="llamacpp:m", base_url=server.url, profile=profile))
+        asyncio.run(model.prepare(print))
+    assert model.slots == slots
 
 
 def test_a_chosen_tool_is_forced(team):

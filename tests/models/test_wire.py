@@ -47,6 +47,7 @@ def raw(text, status=200, **headers):
         (error(429, "Slow down"), "rate-limit", True, "Slow down"),
         (error(529, "Overloaded"), "provider", True, "Overloaded"),
         (error(401, "Incorrect API key"), "auth", False, "api_key_env"),
+        (error(400, "API key not valid. Please pass a valid API key."), "auth", False, "api_key_env"),
         (error(404, "model 'm' not found"), "rejected", False, "check the name"),
         (error(400, "Unknown field 'x'"), "rejected", False, "Unknown field 'x'"),
         (error(400, "Too long", code="context_length_exceeded"), "window", False, "Too long"),
@@ -92,9 +93,9 @@ def test_retry_after_is_read(headers, more, seconds):
 
 
 def test_retry_after_may_be_a_date():
-    when = {"Retry-After": formatdate(time.time() + 100, usegmt=True)}
+    when = {"Retry-After": formatdate(time.time() + 1000, usegmt=True)}
     with stand_in(error(429, "Wait", when)) as server:
-        assert 70 < failure(server.url).retry_after <= 100
+        assert 900 < failure(server.url).retry_after <= 1000
 
 
 def test_a_run_waits_as_long_as_it_is_told(team):

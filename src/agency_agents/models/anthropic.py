@@ -1,6 +1,5 @@
 """Anthropic's Messages API."""
 
-import re
 from typing import Any
 
 from msgspec.structs import replace
@@ -9,11 +8,12 @@ from agency_agents.core.messages import Message, Reply, Request, ToolCall
 from agency_agents.models import remote
 from agency_agents.models.faults import Rejection
 from agency_agents.models.ladder import Plan, wire_name
+from agency_agents.patterns import regex
 from agency_agents.values import dumps, lookup
 
 _THINKING = "thinking"
 """In `opaque`: each thinking block, with its place in the message."""
-_STALE = re.compile(r"bound to a different conversation")
+_STALE = regex(r"bound to a different conversation")
 _CACHED = {"cache_control": {"type": "ephemeral"}}
 
 

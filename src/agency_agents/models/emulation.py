@@ -47,7 +47,7 @@ def without_tools(request: Request) -> Request:
 def with_calls(reply: Reply, request: Request) -> Reply:
     try:
         value = msgspec.json.decode(reply.text)
-    except msgspec.DecodeError:
+    except (msgspec.DecodeError, RecursionError):
         return reply
     if not (request.frame.tools and isinstance(value, dict) and value.keys() == {TOOL, ARGUMENTS}):
         return reply

@@ -4,16 +4,17 @@ import re
 from typing import Any
 
 from agency_agents.errors import CallError
+from agency_agents.patterns import regex
 from agency_agents.values import as_text, lookup, shorten
 
-_BALANCE = re.compile(r"insufficient.(quota|balance)|credit balance|billing_error|arrearage", re.I)
-_WINDOW = re.compile(
+_BALANCE = regex(r"insufficient.(quota|balance)|credit balance|billing_error|arrearage", re.I)
+_WINDOW = regex(
     r"context.(length|window|size|limit)|prompt (is )?too long|input token count|input length"
     r"|maximum model length",
     re.I,
 )
-_MODERATION = re.compile(r"data_inspection|content.(filter|policy|exists risk)|moderation", re.I)
-_NO_GRAMMAR = re.compile(r"schema|grammar|--jinja", re.I)
+_MODERATION = regex(r"data_inspection|content.(filter|policy|exists risk)|moderation", re.I)
+_NO_GRAMMAR = regex(r"schema|grammar|--jinja", re.I)
 """llama.cpp and Ollama call these their own failure, though the request is at fault."""
 
 
@@ -58,10 +59,11 @@ def excerpt(text: str) -> str:
 def _final(status: int, words: str, said: str) -> CallError | None:
     """The errors that waiting does not cure."""
     if status == 413 or _WINDOW.search(words):
-        return CallError("window", f"the prompt does not fit its window {said}")
+        # vLLM and OpenAI count the reply's cap too, however short the reply would be.
+        return CallError("window", f"the prompt, with limits.output_tokens, does not fit its window {said}")
     if status < 500 and _MODERATION.search(words):
         return CallError("refusal", f"the provider's moderation refused it {said}")
-    if status in (401, 403):
+    if status in (401, 403) or "valid API key" in words:  # Gemini's is a 400
         return CallError("auth", f"it denied access; check the key and api_key_env {said}")
     if status == 404:
         return Rejection(f"it found no such model; check the name and base_url {said}", words)

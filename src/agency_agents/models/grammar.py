@@ -8,6 +8,7 @@ import re
 from typing import Any
 
 from agency_agents.core.choices import FIGURES
+from agency_agents.patterns import regex
 from agency_agents.values import Schema, dumps
 
 _KEPT = frozenset(
@@ -20,7 +21,7 @@ _MAX_ITEMS = 30
 """Without a bound, a small model can repeat an element until its tokens run out."""
 _NEVER = r"0-9\x00-\x1f"
 _STOPS = ".!?。！？"
-_LOOKAROUND = re.compile(r"\(\?[=!<]|\\[1-9bB]")
+_LOOKAROUND = regex(r"\(\?[=!<]|\\[1-9bB]")
 
 
 def grammar(schema: Schema) -> str:

@@ -16,16 +16,17 @@ from agency_agents.models import emulation
 from agency_agents.models.profiles import Mode, Profile
 from agency_agents.models.sketch import sketch, work_sketch
 from agency_agents.models.subset import Inexpressible, for_grammar, parameters, subset
+from agency_agents.patterns import regex
 from agency_agents.values import Schema, digest, dumps
 
 DELIVER = "final_result"
-_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,63}")
-_NO_TOOLS = re.compile(
+_NAME = regex(r"[A-Za-z_][A-Za-z0-9_-]{0,63}")
+_NO_TOOLS = regex(
     r"support (tools|tool use|function call)|enable-auto-tool-choice|--jinja"
-    r"|(tools|tool calling|function calling)\W* (is|are) not supported",
+    r"|(tools|tool calling|function calling)( with reasoning_effort)?\W* (is|are) not supported",
     re.IGNORECASE,
 )
-_NO_MODE = re.compile(
+_NO_MODE = regex(
     r"response.format|output_config|schema|json.(object|mode)|grammar|mime.type|structured.output"
     r"|tools|function|requested parameters",
     re.IGNORECASE,

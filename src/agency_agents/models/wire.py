@@ -1,6 +1,5 @@
 """JSON over HTTP to a model provider, and what each way of failing means."""
 
-import re
 import time
 from collections.abc import Mapping
 from typing import Any
@@ -14,10 +13,11 @@ from agency_agents.core.retry_after import seconds_asked
 from agency_agents.errors import CallError
 from agency_agents.models.base import MAX_REPLY_BYTES
 from agency_agents.models.faults import excerpt, fault
+from agency_agents.patterns import regex
 from agency_agents.values import lookup
 
 _CONNECT_SECONDS = 30
-_LOOPBACK = re.compile(r"localhost|::1|127(\.\d+){3}|0\.0\.0\.0")
+_LOOPBACK = regex(r"localhost|::1|127(\.\d+){3}|0\.0\.0\.0")
 
 
 class Wire:
