@@ -7,7 +7,7 @@ import pytest
 from support import CORPORA, needs_corpora
 
 from agency_agents import Call, Script
-from agency_agents.core.detectors import all_alike, ungrounded
+from agency_agents.core.detectors import all_alike, made_up, ungrounded
 from agency_agents.definition.agency import Tool
 
 ENGLISH = "Find out what smart lamps cost for a family that is renovating."
@@ -42,6 +42,31 @@ LOST = "medieval French cheese recipes"
 def test_which_arguments_are_ungrounded(seen, value, field, refused):
     tool = Tool(description="Search.", input_schema={"properties": {"query": field}})
     assert ungrounded({"query": value}, seen, tool) == refused
+
+
+@pytest.mark.parametrize(
+    ("seen", "value", "field", "doubtful"),
+    [
+        (ENGLISH, 70, {}, True),
+        (ENGLISH, "Philips Hue", {}, True),
+        (ENGLISH, [[0, 0], [1, 1]], {}, True),
+        (CHINESE, 70, {}, True),
+        (ENGLISH, "Philips lamps", {}, False),
+        ("Two rooms at $1,200, less 7%.", [2], {}, False),
+        ("Two rooms at $1,200, less 7%.", 1200.0, {}, False),
+        ("Two rooms at $1,200, less 7%.", 0.07, {}, False),
+        ("三间房", 3, {}, False),
+        ("Building B1004", "B1004", {}, False),
+        (CHINESE, "Philips Hue", {}, False),
+        (ENGLISH, True, {}, False),
+        (ENGLISH, "tomorrow", {}, False),
+        (ENGLISH, 70, {"default": 70}, False),
+        (ENGLISH, "high", {"enum": ["high"]}, False),
+    ],
+)
+def test_which_required_arguments_look_made_up(seen, value, field, doubtful):
+    tool = Tool(input_schema={"properties": {"needed": field}, "required": ["needed"]})
+    assert made_up({"needed": value, "optional": 99}, seen, tool) == doubtful
 
 
 @pytest.mark.parametrize(("setting", "calls"), [("", 1), (", grounded=False", 2)])

@@ -92,6 +92,8 @@ def test_a_profile_overrides_what_is_known(team):
         ("vllm:m", {"base_url": "localhost:8000"}, "bad-url", "base_url"),
         ("vllm:m", {"base_url": "http://me:word@127.0.0.1/v1"}, "bad-url", "api_key_env"),
         ("vllm:m", {"api_key_env": "MY_API_KEY"}, "missing-key", "MY_API_KEY"),
+        ("local:", {"profile": {"thread": 2}}, "unknown-key", "change it to 'threads'"),
+        ("local:", {"profile": {"threads": "two"}}, "bad-profile", "threads"),
         ("antropic:m", {}, "unknown-provider", "change it to 'anthropic'"),
         ("ollama:", {}, "unknown-model", "ollama:NAME"),
         ("anthropic:m", {}, "missing-key", "ANTHROPIC_API_KEY"),

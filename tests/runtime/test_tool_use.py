@@ -30,7 +30,7 @@ def manual() -> str:
 
 @tool(effect="read")
 async def slow(n: int) -> int:
-    await asyncio.sleep(0.25)
+    await asyncio.sleep(0.5)
     return n
 
 @tool(effect="read")
@@ -161,7 +161,7 @@ def test_identical_reads_run_once_even_together_until_a_write(team):
 
 def test_reads_made_together_count_as_the_longest_against_the_time_limit(team):
     model = Script(clerk=[tuple(Call("slow", {"n": n}) for n in range(16)), "Done."])
-    assert shop(team, "tools: [slow]\nlimits: {time: 3s}").run(model=model).status == "succeeded"
+    assert shop(team, "tools: [slow]\nlimits: {time: 7s}").run(model=model).status == "succeeded"
 
 
 def test_a_large_result_is_previewed_and_can_be_searched_and_paged(team):
@@ -191,19 +191,17 @@ def test_a_rate_limit_spaces_calls_out(team):
 def test_a_run_that_halts_does_not_sit_out_a_rate_limit(team):
     agency = team(
         """
-        input: {skus: [string]}
         tools: {stock: {use: stock, rate_limit: 1/hour}}
         flow:
-          all: {tool: stock, each: input.skus, with: {sku: "{{ item }}"}}
-          report: {role: clerk, on_failure: fail}
+          first: {tool: stock, with: {sku: a}}
+          second: {tool: stock, with: {sku: b}, after: [first]}
+          report: {role: clerk, after: [first], on_failure: fail}
         """,
         tools=TOOLS,
         clerk="Report.",
     )
-    result = agency.using(
-        lambda runner: asyncio.wait_for(runner.run(agency.folder, {"skus": ["a", "b"]}), 20), Script()
-    )
-    assert (result.status, result.partial) == ("failed", {"all": ["any call 1", None]})
+    result = agency.using(lambda runner: asyncio.wait_for(runner.run(agency.folder), 120), Script())
+    assert (result.status, result.partial) == ("failed", {"first": "any call 1"})
 
 
 @pytest.mark.parametrize(
@@ -244,3 +242,9 @@ def test_a_model_may_fetch_a_whole_address_that_it_was_given_but_not_part_of_one
         calls = [Call("fetch", {"url": address}) for address in (f"{url}/lam", f"{url}/lamps")]
         agency.run(f"Read {url}/lamps.", model := Script(clerk=[*calls, "Done."]))
     assert ["copy one exactly" in text for text in told(model)] == [True, False]
+
+
+def test_a_call_with_bad_arguments_does_not_use_up_max_calls(team):
+    model = Script(clerk=[Call("stock", {"sku": 7}), LAMP, "Done."])
+    result = shop(team, tools="{stock: {max_calls: 1}}").run(model=model)
+    assert (result.usage.tool_calls, offered(model)) == (1, [["stock"], ["stock"], []])

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from agency_agents.core.contracts import ASK, GIVE_UP, NOTE, STATUS
-from agency_agents.definition.agency import Role
+from agency_agents.definition.agency import Role, Tool
 from agency_agents.values import as_text
 
 _ESCAPES = (
@@ -35,6 +35,7 @@ DELIVER = (
 )
 CONFIDENCE = "Decide by yourself, and give your confidence from 0 to 1."
 COORDINATE = "The panel's answers differ, or are unsure. List each point in dispute with its cause. Do not decide."
+TOOL_FITS = "You judge whether a tool can do what a request asks, or a step of it. Answer Yes or No."
 
 
 def system(role: Role, cites: bool) -> str:
@@ -56,6 +57,11 @@ def opening(reads: Mapping[str, Any], goal: str = "", acceptance: Iterable[str] 
 def block(name: str, value: Any) -> str:
     """Data between tags that it cannot close."""
     return f"<{name}>" + as_text(value).replace(f"</{name}>", f"< /{name}>") + f"</{name}>"
+
+
+def tool_fits(request: str, tool: Tool) -> str:
+    """Plain words, and a plain reply: asked for JSON, a small model says no to most tools that fit."""
+    return f"Request: {request}\nTool: {tool.name}: {tool.description}\nCan this tool do it, or a step of it?"
 
 
 def broken(fault: str) -> str:

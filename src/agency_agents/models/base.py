@@ -18,6 +18,8 @@ def inert(text: str) -> str:
 class Model(ABC):
     takes_choices = False
     """We control its decoder, so the run's real quotes and places go into the schema."""
+    doubt_calls = False
+    """It may be small, and costs nothing, so it is asked about a first call whose arguments look made up."""
     one_stage_tools = 8
     """With more tools than this, it first chooses one from a list and then fills it in."""
     slots: int | None = None

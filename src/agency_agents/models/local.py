@@ -7,8 +7,9 @@ import threading
 import zlib
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
+from msgspec import Meta, Struct
 from msgspec.structs import replace
 
 from agency_agents.core.messages import Message, Reply, Request
@@ -18,10 +19,16 @@ from agency_agents.errors import CallError, SetupError
 from agency_agents.models import emulation, weights
 from agency_agents.models.base import FREE, Model, inert
 from agency_agents.models.grammar import grammar
+from agency_agents.models.profiles import overridden
 from agency_agents.models.sketch import work_sketch
 from agency_agents.threads import in_thread
 
 _PROMPT_CACHE_MIB = 2048
+
+
+class _Profile(Struct, frozen=True):
+    threads: Annotated[int, Meta(gt=0)] | None = None
+    doubt_calls: bool = True
 
 
 class LocalModel(Model):
@@ -32,11 +39,13 @@ class LocalModel(Model):
 
     def __init__(self, spec: ModelSpec, name: str) -> None:
         super().__init__(spec, name)
+        self.doubt_calls = bool(spec.profile.get("doubt_calls", True))
         self._server: Any = None
         self._running = spec.use
         self._busy = threading.Lock()
 
     def check(self) -> None:
+        overridden(_Profile(), self.spec)
         if not all(map(importlib.util.find_spec, ("xllamacpp", "huggingface_hub", "gguf"))):
             raise SetupError.missing_extra("local", "the embedded model")
         weights.check(self.name)
@@ -120,9 +129,9 @@ class LocalModel(Model):
 def _body(request: Request) -> dict[str, Any]:
     frame = request.frame
     messages = [("system", frame.system), *((m.role, m.text) for m in request.messages)]
-    return {
+    bound = {} if frame.schema is None else {"grammar": grammar(frame.schema)}
+    return bound | {
         "messages": [{"role": r, "content": inert(text)} for r, text in messages],
-        "grammar": grammar(frame.schema or {}),
         "max_tokens": request.max_output_tokens,
         "temperature": 0.2 if frame.temperature is None else frame.temperature,
         "seed": zlib.crc32(request.key.encode()) >> 1,

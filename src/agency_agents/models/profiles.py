@@ -1,7 +1,7 @@
 """What each provider is known to accept. A model's `profile` setting overrides any of it."""
 
 import re
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, TypeVar
 
 import msgspec
 from msgspec import Meta, Struct
@@ -11,6 +11,7 @@ from agency_agents.errors import UsageError, suggest
 
 Mode = Literal["schema", "tool", "json", "prompt"]
 Objects = Literal["open", "closed", "strict"]
+_AnyProfile = TypeVar("_AnyProfile", bound=Struct)
 
 _COUNTS = ("minimum", "maximum", "minItems", "maxItems")
 _STRICT = (*_COUNTS, "exclusiveMinimum", "exclusiveMaximum", "multipleOf", "pattern", "format")
@@ -30,12 +31,15 @@ class Profile(Struct, frozen=True, kw_only=True):
     """It can still call a tool while its text is bound to JSON."""
     choices: bool = False
     """It compiles a new schema cheaply, so the run's real quotes can go into one."""
+    doubt_calls: bool = False
+    """It is asked about a first call whose arguments look made up."""
     tools: bool = True
     """False emulates tool calls with JSON replies."""
     force_tool: bool = True
     temperature: bool = True
     cap_field: Literal["max_tokens", "max_completion_tokens"] = "max_tokens"
-    slots: Annotated[int, Meta(gt=0)] | None = None
+    slots: Annotated[int, Meta(gt=0)] | None = 500
+    """Requests in flight at once. Each holds a socket, and a process often may open only 1,024 files."""
     body: dict[str, Any] = {}
     """More fields for every request."""
 
@@ -53,6 +57,7 @@ class Provider(Struct, frozen=True):
 
 
 _OWN_SERVER = {"sees_schema": False, "keywords": (*_COUNTS, *_LENGTHS)}
+_LLAMA_CPP = _OWN_SERVER | {"modes": ("schema", "json", "prompt"), "choices": True, "doubt_calls": True}
 PROVIDERS = {
     "openai": Provider(
         "https://api.openai.com/v1",
@@ -95,14 +100,10 @@ PROVIDERS = {
         profile={"body": {"provider": {"require_parameters": True}}},
     ),
     "ollama": Provider(
-        "http://127.0.0.1:11434",
-        url_env="OLLAMA_HOST",
-        profile=_OWN_SERVER | {"modes": ("schema", "json", "prompt"), "force_tool": False, "choices": True, "slots": 1},
+        "http://127.0.0.1:11434", url_env="OLLAMA_HOST", profile=_LLAMA_CPP | {"force_tool": False, "slots": 1}
     ),
     "vllm": Provider("http://127.0.0.1:8000/v1", profile=_OWN_SERVER),
-    "llamacpp": Provider(
-        "http://127.0.0.1:8080/v1", profile=_OWN_SERVER | {"modes": ("schema", "json", "prompt"), "choices": True}
-    ),
+    "llamacpp": Provider("http://127.0.0.1:8080/v1", profile=_LLAMA_CPP),
 }
 _BY_HOST: dict[str, dict[str, Any]] = {
     # Its imitators may ignore max_completion_tokens, and then nothing would cap a reply.
@@ -111,9 +112,8 @@ _BY_HOST: dict[str, dict[str, Any]] = {
 _BY_NAME: dict[str, dict[str, Any]] = {
     r"[:/](o\d|gpt-([5-9]|\d\d(?!-turbo)))": {"temperature": False},
     r"claude-(?!3|haiku-4|sonnet-4|opus-4(?![-.][7-9]))": {"temperature": False},
-    r"^deepseek:deepseek-chat$": {"force_tool": True},  # the one that does not think
     r"^qwen:qwen-plus": {"modes": ("schema", "json", "prompt")},
-    r"^ollama:.*[:-]cloud$": {"modes": ("prompt",), "choices": False, "slots": None},
+    r"^ollama:.*[:-]cloud$": {"modes": ("prompt",), "choices": False, "doubt_calls": False, "slots": 500},
 }
 
 
@@ -124,14 +124,13 @@ def known_profile(use: str, host: str | None) -> Profile:
     return Profile(**fields)
 
 
-def overridden(profile: Profile, spec: ModelSpec) -> Profile:
+def overridden(profile: _AnyProfile, spec: ModelSpec) -> _AnyProfile:
     fields = msgspec.structs.asdict(profile)
     for key in spec.profile.keys() - fields.keys():
         cause = f"the profile of '{spec.use}' has no key '{key}'"
         raise UsageError("unknown-key", cause, suggest(key, fields, "keys"))
     try:
-        new = msgspec.convert(fields | spec.profile, Profile)
+        return msgspec.convert(fields | spec.profile, type(profile))
     except msgspec.ValidationError as error:
         cause = f"the profile of '{spec.use}' is wrong: {error}"
         raise UsageError("bad-profile", cause, "see Profiles in docs/models.md") from None
-    return msgspec.structs.replace(new, body=profile.body | new.body)

@@ -1,7 +1,7 @@
 """What every model outside this process shares: its profile, its key and the ladder."""
 
+import hashlib
 import os
-import re
 from abc import abstractmethod
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
@@ -20,6 +20,7 @@ from agency_agents.models.faults import Rejection, excerpt
 from agency_agents.models.ladder import Plan
 from agency_agents.models.prices import list_price
 from agency_agents.models.profiles import PROVIDERS, Mode, known_profile, overridden
+from agency_agents.patterns import regex
 from agency_agents.values import as_text, dumps
 
 if TYPE_CHECKING:
@@ -28,7 +29,7 @@ if TYPE_CHECKING:
 THINK = "think"
 """In `opaque`: reasoning that came in tags at the start of the text."""
 _MAX_PLANS = 256
-_URL = re.compile(r"https?://(\w[\w.-]*|\[[\da-fA-F:]+\])(:\d{1,5})?([/?]\S*)?")
+_URL = regex(r"https?://(\w[\w.-]*|\[[\da-fA-F:]+\])(:\d{1,5})?([/?]\S*)?")
 
 
 class Remote(Model):
@@ -37,10 +38,12 @@ class Remote(Model):
         self._profile = known_profile(spec.use, host)
         self._mistake: AgencyError | None = None
         try:
-            self._profile = overridden(self._profile, spec)
+            given = overridden(self._profile, spec)
+            self._profile = replace(given, body=self._profile.body | given.body)
         except UsageError as error:
             self._mistake = error
         self.takes_choices, self.slots = self._profile.choices, self._profile.slots
+        self.doubt_calls = self._profile.doubt_calls
         self._plans: dict[bytes, Plan] = {}
 
     def check(self) -> None:
@@ -60,7 +63,7 @@ class Remote(Model):
         """Only the messages and the cap of `request` count: `plan` stands for its frame."""
 
     async def reply(self, request: Request) -> Reply:
-        key = msgspec.json.encode(request.frame)
+        key = hashlib.sha256(msgspec.json.encode(request.frame)).digest()
         plan = self._plans.get(key) or ladder.plan_for(request, self._profile)
         rejected: tuple[Mode, ...] = ()
         while True:

@@ -15,6 +15,7 @@ from agency_agents.definition.uses import root_of
 from agency_agents.runtime.job import Job
 from agency_agents.runtime.model_gate import call_model
 from agency_agents.runtime.run import Failure
+from agency_agents.runtime.tasks.doubts import Doubts
 from agency_agents.runtime.tasks.toolbelt import Toolbelt
 from agency_agents.values import Schema, all_text, as_text, pretty
 
@@ -58,6 +59,8 @@ class Conversation:
         many = len(job.attempt.tools) > self._model.one_stage_tools
         self._belt = Toolbelt(job, role.routing == "two-stage" if role.routing else many)
         self._messages = [Message("user", self._opening())]
+        if self._model.doubt_calls and not assignment.cites:  # evidence has to be looked for
+            self._belt.doubts = Doubts(role, f"{all_text(self._shown)}\n{assignment.goal}".strip())
         self._last_key, self._journalled, self._notes = "", 0, 0
         self._broken, self._failed_checks = False, assignment.failed_checks
         self._turns_left = role.limits.turns

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections import Counter, defaultdict
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -16,6 +17,7 @@ from agency_agents.definition import uses
 from agency_agents.definition.agency import RECALL, Tool
 from agency_agents.runtime.job import Job
 from agency_agents.runtime.run import Failure, Refused
+from agency_agents.runtime.tasks.doubts import Doubts
 from agency_agents.runtime.tool_gate import ToolFailure, call_tool
 from agency_agents.values import all_text, as_text, digest, dumps, shorten
 
@@ -27,6 +29,7 @@ class Toolbelt:
         assert job.attempt.role
         self._job, self._role, self._tools = job, job.attempt.role, job.agency.tools
         self._two_stage = two_stage
+        self.doubts = Doubts(self._role)
         self.chosen: str | None = None
         """The tool picked in the first stage, whose arguments are wanted next."""
         self.results: list[str] = []
@@ -46,7 +49,7 @@ class Toolbelt:
         if not (self._role.reachable_tools or self._large):
             return ()
         job, limit = self._job, self._role.limits.tool_calls
-        held = [routing.offer(self._tools[name]) for name in job.attempt.tools if not self._used_up(name)]
+        held = [routing.offer(self._tools[name]) for name in job.attempt.tools if self._is_on_offer(name)]
         if self.chosen:
             return tuple(offer for offer in held if offer.name == self.chosen)
         if limit is not None and job.attempt.usage.tool_calls >= limit:
@@ -65,6 +68,10 @@ class Toolbelt:
         if limit is not None:
             room = min(room, limit - attempt.usage.tool_calls)
         work = [(turn.at(f"call-{n + 1}"), call, n < room) for n, call in enumerate(calls)]
+        for job, call, _ in work:  # one at a time, so that a second pass takes the same path
+            if call.name in attempt.tools and not self.results:
+                with suppress(Refused):  # broken arguments are refused below
+                    await self.doubts.consider(job, self._tools[call.name], _arguments(call))
         if len(calls) == 1 or not all(self._is_plain_read(call.name) for call in calls):
             return [self._tell(job, call, await self._call(job, call, seen, fits)) for job, call, fits in work]
         jobs = [job for job, _, _ in work]
@@ -81,6 +88,13 @@ class Toolbelt:
         id = f"result-{len(self._large) + 1}"
         self._large[id] = paging.readable(value)
         return paging.preview(id, self._large[id])
+
+    def _is_on_offer(self, name: str) -> bool:
+        return not (self._used_up(name) or self._is_unfit(name))
+
+    def _is_unfit(self, name: str) -> bool:
+        """A result may give it the arguments that it lacked."""
+        return not self.results and self.doubts.rules_out(name)
 
     def _used_up(self, name: str) -> bool:
         return self._made[name] == self._tools[name].max_calls
@@ -100,7 +114,7 @@ class Toolbelt:
                 raise Refused("tool-limit", "you have reached your limit of tool calls")
             if call.name in job.attempt.tools:
                 self._watch(job, call.name, arguments, seen)
-            made = await call_tool(job, call.name, arguments)
+            made = await self._counted(job, call.name, arguments)
         except (Refused, ToolFailure) as failure:
             return failure
         pinned = self._tools[made.started.target].pinned
@@ -113,6 +127,8 @@ class Toolbelt:
         tool, same = self._tools[name], digest([name, arguments])
         if self._used_up(name):
             raise Refused("tool-limit", f"you have reached your limit of calls to '{name}'")
+        if self._is_unfit(name):
+            raise Refused("ungrounded", f"'{name}' does not do what is asked")
         if tool.cache:
             self._asked[same] += 1
         if self._asked[same] > detectors.MAX_SAME_CALLS:
@@ -123,7 +139,15 @@ class Toolbelt:
             self._asked = Counter({same: self._asked[same]})
         if tool.grounded and detectors.ungrounded(arguments, seen, tool):
             raise Refused("ungrounded", "these arguments have nothing to do with your task or anything you were shown")
-        self._made[name] += 1
+
+    async def _counted(self, job: Job, name: str, arguments: dict[str, Any]) -> Call:
+        self._made[name] += 1  # first, since the reply's other calls do not wait for this one
+        try:
+            return await call_tool(job, name, arguments)
+        except Refused as refused:
+            if refused.code == "arguments":  # it is asked to correct them, so it needs its call back
+                self._made[name] -= 1
+            raise
 
     async def _own_tool(self, job: Job, name: str, arguments: dict[str, Any]) -> str | None:
         """The runtime's own tools. They call nothing outside."""
@@ -132,7 +156,7 @@ class Toolbelt:
             self.results.append(paging.read(self._large, arguments))
             return self.results[-1]
         if name == routing.CHOOSE and self._two_stage:
-            if wanted not in job.attempt.tools or self._used_up(wanted):
+            if wanted not in job.attempt.tools or not self._is_on_offer(wanted):
                 raise Refused("permission", f"'{shorten(wanted, 80)}' is not one of your tools")
             if self._filling_in:  # filling in uses no turn, so choosing again could go on for ever
                 raise Refused("permission", "you had chosen a tool, and did not call it")
