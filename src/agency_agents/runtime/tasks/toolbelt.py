@@ -127,8 +127,6 @@ class Toolbelt:
         tool, same = self._tools[name], digest([name, arguments])
         if self._used_up(name):
             raise Refused("tool-limit", f"you have reached your limit of calls to '{name}'")
-        if self._is_unfit(name):
-            raise Refused("ungrounded", f"'{name}' does not do what is asked")
         if tool.cache:
             self._asked[same] += 1
         if self._asked[same] > detectors.MAX_SAME_CALLS:
@@ -139,6 +137,8 @@ class Toolbelt:
             self._asked = Counter({same: self._asked[same]})
         if tool.grounded and detectors.ungrounded(arguments, seen, tool):
             raise Refused("ungrounded", "these arguments have nothing to do with your task or anything you were shown")
+        if self._is_unfit(name):
+            raise Refused("ungrounded", f"'{name}' does not do what is asked")
 
     async def _counted(self, job: Job, name: str, arguments: dict[str, Any]) -> Call:
         self._made[name] += 1  # first, since the reply's other calls do not wait for this one
