@@ -152,3 +152,8 @@ def test_real_answers_are_supported_by_their_paragraphs():
     ]
     assert sum(bool(list(figures(str(answer)))) for answer, _ in pairs) > 40
     assert [(a, unsupported(str(a), text)) for a, text in pairs if unsupported(str(a), text)] == []
+
+
+def test_a_sum_in_formal_numerals_is_a_figure():
+    [(_, claimed)] = figures("合同金额为人民币叁拾万零伍佰元整，由大陆元件队伍圆满完成")
+    assert claimed.value == 300_500 and claimed in known_figures("300,500元")

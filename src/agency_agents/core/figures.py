@@ -71,6 +71,8 @@ _NO_FIGURES = regex(
     "一五一十|独一无二|乱七八糟|千千万万|十全十美|十万火急|三点一线|十有八九|四分五裂|五颜六色|"
     "[三四五六]角|第二天)"
 )
+_FORMAL = regex("[壹贰叁肆伍陆柒捌玖拾][零壹贰叁肆伍陆柒捌玖拾佰仟万亿]{1,29}(?=[元圆])")  # as contracts write a sum
+_INFORMAL = str.maketrans("壹贰叁肆伍陆柒捌玖拾佰仟", "一二三四五六七八九十百千")
 _DOTTED = regex(r"(?<![\d.])\d+(?:\.\d+){2,}")  # a date or a version: three numbers
 _EITHER = regex(  # 两三天 is two or three days
     rf"(?<!{_HAN})([二三四五六七八九]?十|)(?=一两|[二两]三|三[四五]|四五|五六|六七|七八|八九)(.)"
@@ -119,6 +121,7 @@ def known_figures(text: str) -> frozenset[Figure]:
 
 def _prepared(text: str) -> str:
     text = _NO_FIGURES.sub(" ", text.translate(_NARROW))
+    text = _FORMAL.sub(lambda m: m[0].translate(_INFORMAL), text)
     return _EITHER.sub(r"\1\2至\1", _DOTTED.sub(lambda m: m[0].replace(".", "/"), text))
 
 
