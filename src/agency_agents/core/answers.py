@@ -24,10 +24,15 @@ def read_answer(question: Question, choice: str, given: Any, by: str) -> Answere
             raise UsageError("bad-answer", f"'{choice}' needs a value", _example(question, choice, schema))
         return Answered(question.id, choice, by=by)
     is_words = isinstance(given, str) and not given.lstrip().startswith("{")
-    if is_words and isinstance(question.proposal, dict):  # "looks good" must not become the draft
-        return Answered(question.id, choice, given, by)
-    shape = schemas.inline(schema)
+    accepts = question.kind == "review" and choice == "accept"
+    # What comes with `accept` is JSON for places in the output, whatever type that has.
+    shape = {} if accepts and not isinstance(question.proposal, dict) else schemas.inline(schema)
     value = _typed(given, shape) if isinstance(given, str) else plain(given)
+    if is_words and accepts and isinstance(question.proposal, str):
+        fix = f"""give no text, or replace it: agency answer {question.id} accept '{{"{edits.WHOLE}": "…"}}'"""
+        raise UsageError("bad-answer", "this output is plain text, so a comment could be taken for an edit", fix)
+    if is_words and (isinstance(question.proposal, dict) or (accepts and isinstance(value, str))):
+        return Answered(question.id, choice, given, by)  # "looks good" must not become the draft
     if isinstance(value, dict) and choice in question.takes and question.proposal is not None:
         value = _edited(question.proposal, value, schema)
     if faults := schemas.violations(schemas.validator(schema), value):

@@ -84,9 +84,8 @@ async def _by_person(job: Job, proposal: Proposal, why: str) -> Ruling:
         if answer.choice not in ("approve", "accept"):
             changes = [{"where": "all", "fix": answer.value}] if answer.choice == "revise" else []
             return Ruling(False, answer.by, answer.value or "", changes)
-        if answer.value is None or (
-            isinstance(answer.value, str) and isinstance(proposal.value, dict)  # a comment
-        ):
+        is_comment = isinstance(answer.value, str) and not isinstance(proposal.value, str)
+        if answer.value is None or is_comment:
             return Ruling(True, answer.by, answer.value or "")
         if not (problems := await proposal.edit(job, answer.value)):
             return Ruling(True, answer.by, "after editing it")
