@@ -103,7 +103,9 @@ class Runner(Owner):
             fix = f"`agency resume {asked.run}` applies its default"
             raise UsageError("too-late", f"the deadline of question {question} has passed", fix)
         answer = read_answer(asked, choice, value, by or user())
-        self.world.secrets.refuse(value, "the answer")
+        if value:
+            self.world.learn_secrets(self.store.state(asked.run).agency)
+            self.world.secrets.refuse(value, "the answer")
         self.store.send(asked.run, answer)
         return asked.run
 
@@ -116,9 +118,11 @@ class Runner(Owner):
 
     async def note(self, run: str, task: str, text: str, *, by: str = "") -> None:
         """Give a role further instructions. It sees them in every turn that starts after this returns."""
-        if task not in (open_tasks := self.store.state(run).open_to_notes()):
+        state = self.store.state(run)
+        if task not in (open_tasks := state.open_to_notes()):
             fix = suggest(task, open_tasks, "unfinished tasks")
             raise UsageError("unknown-task", f"run {run} has no role's task '{task}' still to finish", fix)
+        self.world.learn_secrets(state.agency)
         self.world.secrets.refuse(text, "the note")
         self.store.send(run, ev.NoteAdded(task, text, by or user()))
         await self._heard(run)

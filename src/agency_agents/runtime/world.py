@@ -1,8 +1,9 @@
 """The models and tools that a process has open, shared by its runs."""
 
 import asyncio
+import os
 from collections.abc import Callable, Coroutine, Mapping
-from contextlib import AbstractAsyncContextManager, nullcontext
+from contextlib import AbstractAsyncContextManager, nullcontext, suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -12,13 +13,14 @@ from agency_agents.definition.build import build
 from agency_agents.definition.expressions import render
 from agency_agents.definition.twins import TWIN
 from agency_agents.definition.yaml_tree import Node
-from agency_agents.errors import DefinitionError, Problem, SetupError, UsageError, suggest
+from agency_agents.errors import AgencyError, DefinitionError, Problem, SetupError, UsageError, suggest
 from agency_agents.models import open_model
 from agency_agents.models.base import Model
 from agency_agents.runtime.kinds import OpenKinds
 from agency_agents.runtime.limiter import Limiters
 from agency_agents.runtime.secrets import Secrets
 from agency_agents.tools import KINDS, kind_of
+from agency_agents.tools.auth import Auth
 from agency_agents.tools.base import Kind, Setting
 from agency_agents.values import digest, dumps
 
@@ -76,6 +78,17 @@ class World:
         }
         key = digest([agency.folder, agency.code, tool.use, options, tool.auth, tool.allowed_domains])
         return self.kinds.get(key, scope["run"]["id"] if scope else "", lambda: self._new_kind(agency, tool, options))
+
+    def learn_secrets(self, agency: Agency) -> None:
+        """For a run that another process loaded: one tool can return the key of another that is not open yet."""
+        for one in agency.tree():
+            for spec in (spec for chain in one.models.values() for spec in chain):
+                self.secrets.add([os.environ.get(spec.api_key_env or "", "")])
+            for tool in one.tools.values():
+                self.secrets.add([Auth(tool).key])
+                if tool.use in KINDS:  # tools.py may have changed, and is not imported unasked
+                    with suppress(AgencyError):  # its first call reports that
+                        self.kind(one, tool)
 
     def _new_kind(self, agency: Agency, tool: Tool, options: dict[str, Any]) -> Kind[Any]:
         cls, setting, problems = kind_of(tool.use), self._setting(agency, tool), list[Problem]()
