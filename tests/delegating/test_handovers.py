@@ -53,6 +53,14 @@ def test_an_approval_does_not_carry_over_to_data_that_has_changed(team, later):
     assert not result.effects and [question.proposal for question in result.questions] == [{"at": 12}]
 
 
+def test_the_other_approvals_of_a_step_are_withdrawn_with_the_first(team, later):
+    agency = team(
+        BUYING.replace("with:", "each: '[1, 2, 3]', with:").replace("quote }}", "quote * item }}"), tools=TOOLS
+    )
+    result = agency.answer(waited(agency, 12, later), "approve")
+    assert [question.proposal["at"] for question in result.questions] == [12, 24, 36]
+
+
 def test_an_approval_stands_when_the_fresh_data_is_the_same(team, later):
     agency = team(BUYING, tools=TOOLS)
     result = agency.answer(waited(agency, 10, later), "approve")

@@ -7,6 +7,7 @@ from contextlib import closing
 from support import AGENCY
 
 from agency_agents import Script
+from agency_agents.core import events as ev
 from agency_agents.store import leases, memory
 from agency_agents.store.store import Store
 
@@ -152,3 +153,49 @@ def test_runs_that_wait_for_the_memory_do_not_all_keep_asking_the_store(team, mo
     results, seconds = agency.using(main)
     assert sorted(result.output for result in results) == [*range(1, 201)]
     assert len(asked) <= 3 * 200 + 50 * seconds  # on arriving, at the front, when it is free; and one of them polls
+
+
+INVOICES = """
+name: invoices
+input: {to: string}
+flow:
+  number: {value: "{{ (memory.last or 0) + 1 }}", remember: last}
+  sent: {tool: issue, with: {number: "{{ number }}", to: "{{ input.to }}"}}
+"""
+ISSUE = "@tool\ndef issue(number: int, to: str) -> int: return number"
+
+
+def test_a_write_that_waited_for_approval_does_not_go_out_on_stale_memory(team):
+    agency = team(INVOICES, tools=ISSUE)
+    first, second = agency.run("甲"), agency.run("乙")
+    assert agency.answer(first, "approve").output == 1
+    again = agency.answer(second, "approve")
+    assert not again.effects and [question.proposal for question in again.questions] == [{"number": 2, "to": "乙"}]
+    assert [effect.arguments["number"] for effect in agency.answer(again, "approve").effects] == [2]
+
+
+def test_an_approval_stands_when_new_memory_changes_nothing_that_the_write_uses(team):
+    agency = team(
+        INVOICES.replace('"{{ number }}"', '"{{ one }}"') + "  one: {value: '{{ 1 if number }}'}", tools=ISSUE
+    )
+    for waiting in [agency.run("甲"), agency.run("乙")]:
+        result = agency.answer(waiting, "approve")
+        assert (result.status, len(result.effects)) == ("succeeded", 1)
+
+
+def test_a_stop_that_comes_as_a_run_ends_does_not_make_it_end_twice(team):
+    agency, endings = team(COUNTER), []
+
+    async def main(runner):
+        def stop_at_the_end(state, event):
+            if isinstance(event, ev.RunMoved) and event.status == "succeeded":
+                if not endings:
+                    runner.store.send(state.id, ev.RunMoved("stopped", "stopped", "too late"))
+                endings.append(event)
+
+        runner.listeners.append(stop_at_the_end)
+        run, store = await runner.start(agency.folder), runner.store
+        await asyncio.gather(*runner.background)
+        return store.status(run), len(memory.versions(store.db, "counter", "count", 5)), store.has_signal(run)
+
+    assert (agency.using(main), len(endings)) == (("succeeded", 1, False), 1)

@@ -242,6 +242,51 @@ def test_a_write_that_was_undone_is_made_afresh_on_retry(team):
     assert log() == ["pay ann 1", "refund receipt", "pay ann 1"]
 
 
+FAILS_ELSEWHERE = """
+flow:
+  paid:
+    tool: pay
+    with: {to: ann}
+    approval: none
+    verify: {tool: after_the_failure, assert: output, within: 0.1}
+    undo: {tool: refund, with: {receipt: R1}}
+  other: {tool: once_paid, checks: [{assert: "false"}], on_failure: fail}
+"""
+IN_THAT_ORDER = """
+async def until(file):
+    while not Path(file).exists():
+        await asyncio.sleep(0.01)
+
+@tool(effect="read")
+async def once_paid() -> None:
+    await until("log")
+
+@tool(effect="read")
+async def after_the_failure() -> bool:
+    await until("failed")
+    return False
+"""
+
+
+@pytest.mark.parametrize(
+    ("calls", "done", "caveats"),
+    [(99, ["pay ann 1", "refund R1"], []), (3, ["pay ann 1"], ["paid: its write was neither verified nor undone"])],
+)
+def test_a_run_that_fails_first_verifies_and_undoes_its_writes_or_says_that_it_could_not(team, calls, done, caveats):
+    agency = team(FAILS_ELSEWHERE, tools=TOOLS + IN_THAT_ORDER)
+
+    def see(state, event):
+        if getattr(event, "state", "") == "failed":
+            Path("failed").touch()
+
+    async def main():
+        async with Runner(on_event=see) as runner:
+            return await runner.run(agency.folder, budget={"tool_calls": calls})
+
+    result = asyncio.run(main())
+    assert (result.status, log(), result.caveats) == ("failed", done, caveats)
+
+
 def test_in_shadow_a_write_is_recorded_and_not_made(team):
     agency = team(VERIFIED + "    checks: [{assert: output == 'receipt'}]", tools=TOOLS)
     result = agency.answer(agency.run(shadow=True), "approve")
@@ -320,3 +365,37 @@ def test_once_a_role_has_read_outside_text_a_person_decides_on_its_free_text(tea
     # The first write's own result is the outside text, which no static check can rule out.
     model = Script(clerk=[Call("pay", {"to": "ann"}), Call("pay", {"to": "bob"})], boss=[APPROVED] * 2)
     assert (kinds(agency.run(model=model)), log()) == (["approval"], ["pay ann 1"])
+
+
+@pytest.mark.parametrize(
+    ("step", "asks"),
+    [
+        ("{tool: pay, with: {to: '{{ input.to }}'}}", True),
+        ("{tool: pay, each: '[input.to]', with: {to: '{{ item }}'}}", True),
+        ("{tool: pay, when: input.to, with: {to: ann}}", False),
+        ("{tool: open_pay, with: {to: '{{ input.to }}'}}", False),
+        (
+            "{tool: pay, with: {to: ann}, verify: {tool: balance, assert: 'true'},"
+            " undo: {tool: refund, with: {receipt: '{{ input.to }}'}}}",
+            True,
+        ),
+    ],
+)
+def test_a_person_decides_when_outside_input_reaches_a_step_that_nobody_approves(team, step, asks):
+    tools = "{pay: {approval: none}, open_pay: {use: pay, approval: none, accepts_outside: [to]}}"
+    agency = team(f"input: {{to: string}}\ntools: {tools}\nflow: {{paid: {step}}}", tools=TOOLS)
+    Path("balance").write_text("0")
+    assert agency.run("赵箭").status == "succeeded"
+    assert (kinds(agency.run("赵箭", outside=True)), len(log())) == ((["approval"], 1) if asks else ([], 2))
+
+
+def test_outside_input_is_still_outside_when_a_later_run_remembers_it(team):
+    flow = """
+    input: {to: string}
+    flow:
+      next: {value: "{{ input.to }}", remember: next}
+      paid: {tool: pay, when: memory.next, with: {to: "{{ memory.next }}"}, approval: none}
+    """
+    agency = team(flow, tools=TOOLS)
+    agency.run("a stranger", outside=True)
+    assert (kinds(agency.run("ann")), log()) == (["approval"], [])

@@ -1,6 +1,8 @@
 """Review, revision, reopening, and what becomes stale."""
 
-from agency_agents import Script
+import pytest
+
+from agency_agents import AgencyError, Script
 
 WRITER = "---\noutput: {title: string, body: string}\n---\nWrite."
 DRAFT = {"title": "Lamps", "body": "They shine."}
@@ -123,6 +125,44 @@ def test_a_stale_task_that_already_wrote_asks_first(team):
         assert result.output == len(result.effects) == filed
 
 
+def test_a_write_that_waited_while_its_facts_were_reopened_is_approved_afresh(team):
+    agency = team(
+        """
+        flow:
+          facts: {role: researcher}
+          filed: {tool: file_it, with: {facts: "{{ facts.found }}"}}
+          draft: {role: writer, reads: [facts], review: {by: editor, may_reopen: [facts]}}
+        """,
+        tools="@tool\ndef file_it(facts: list[str]) -> None: ...",
+        **ROLES,
+    )
+    model = Script(
+        researcher=[{"found": ["one"]}, {"found": ["two"]}],
+        writer=[DRAFT, {"body": "Two."}],
+        editor=[revise(reopen="facts"), PASS],
+    )
+    again = agency.answer(agency.run(model=model), "approve", model=model)
+    assert not again.effects and again.questions[0].proposal == {"facts": ["one", "two"]}
+
+
+def test_what_its_own_reviewer_reopened_has_not_expired_for_a_draft(team):
+    agency = team(
+        """
+        flow:
+          facts: {role: researcher, ttl: 1h}
+          draft: {role: writer, reads: [facts], review: {by: [editor, person], may_reopen: [facts]}}
+        """,
+        **ROLES,
+    )
+    model = Script(
+        researcher=[{"found": ["one"]}, {"found": ["two"]}],
+        writer=[DRAFT, {"body": "Two."}],
+        editor=[revise(reopen="facts"), PASS],
+    )
+    result = agency.answer(agency.run(model=model), "accept", model=model)
+    assert (result.status, result.output["body"]) == ("succeeded", "Two.")
+
+
 def test_reopening_again_and_again_with_nothing_accepted_asks(team):
     agency = team(
         """
@@ -136,3 +176,14 @@ def test_reopening_again_and_again_with_nothing_accepted_asks(team):
     model = Script(researcher=lambda _: {"found": []}, writer=[DRAFT], editor=[greedy])
     assert [q.kind for q in agency.run(model=model).questions] == ["thrash"]
     assert len(model.prompts("researcher")) == 1 + 10
+
+
+def test_a_comment_never_takes_the_place_of_a_list_or_a_text(team):
+    listed = team("flow: {v: {value: [甲, 乙], review: person}}")
+    assert listed.answer(listed.run(), "accept", "很好").output == ["甲", "乙"]
+    assert listed.answer(listed.run(), "accept", '["丙"]').output == ["丙"]
+    text = team("flow: {v: {role: writer, review: person}}", writer="---\noutput_schema: {type: string}\n---\nWrite.")
+    waiting = text.run(model=(model := Script(writer=['"初稿"'])))
+    with pytest.raises(AgencyError, match="could be taken for an edit"):
+        text.answer(waiting, "accept", "很好", model)
+    assert text.answer(waiting, "accept", '{"all": "定稿"}', model).output == "定稿"

@@ -31,3 +31,22 @@ def test_it_is_hidden_in_outside_text(agency):
     agency.run(f"401 with {KEY}", model := Script(clerk=["It has expired."]), outside=True)
     assert "401 with [secret]" in model.prompts("clerk")[0]
     assert KEY.encode() not in stored_bytes()
+
+
+def test_a_later_process_knows_the_keys_of_tools_that_it_has_yet_to_call(team, monkeypatch):
+    monkeypatch.setenv("SHOP_LOGIN", KEY)
+    agency = team(
+        """
+        tools: {shop: {use: http, url: "https://example.com/", effect: read, auth: SHOP_LOGIN}}
+        flow:
+          go: {ask: Now}
+          shown: {tool: settings, after: [go]}
+          bought: {tool: shop, when: not shown}
+        output: shown
+        """,
+        tools="import os\n@tool(effect='read')\ndef settings() -> str: return os.environ['SHOP_LOGIN']",
+    )
+    waiting = agency.run()
+    with pytest.raises(AgencyError, match="the answer holds the value of SHOP_LOGIN"):
+        agency.answer(waiting, "answer", KEY)
+    assert agency.answer(waiting, "answer", "yes").output == "[secret]"

@@ -9,6 +9,8 @@ from agency_agents.definition.agency import Budget
 from agency_agents.values import Schema
 
 Status = Literal["running", "waiting", "succeeded", "failed", "stopped"]
+ENDED = ("succeeded", "failed")
+"""A run with any other status can go on."""
 TaskState = Literal["created", "ready", "running", "reviewing", "revising", "blocked", "done", "skipped", "failed"]
 
 

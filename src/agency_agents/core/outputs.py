@@ -13,9 +13,10 @@ def output_of(flow: Flow) -> Any:
     scope = flow.scope | {name: flow.artifact(name).value for name in flow.steps}
     if (wanted := flow.agency.output) and any("run" in use.roots() for use in output_uses(flow.agency)):
         scope["run"] = scope["run"] | _skips_and_writes(flow)
-    if isinstance(wanted, dict) and wanted:
+    wanted = wanted or list(flow.agency.flow)[-1]
+    if isinstance(wanted, dict):
         return {name: evaluate(expression, scope) for name, expression in wanted.items()}
-    return evaluate(wanted or list(flow.agency.flow)[-1], scope)
+    return evaluate(wanted, scope)
 
 
 def ending(flow: Flow) -> ev.RunMoved:

@@ -8,9 +8,9 @@ from msgspec.structs import replace
 from agency_agents.core.sources import Source
 from agency_agents.core.state import RunState
 from agency_agents.core.workbench import Artifact, Flow
-from agency_agents.definition.agency import MAX_EACH, Step
+from agency_agents.definition.agency import MAX_EACH, Step, Undo
 from agency_agents.definition.expressions import FILE, ExpressionError, evaluate
-from agency_agents.definition.uses import Dependencies, dependencies, root_of
+from agency_agents.definition.uses import Dependencies, Use, dependencies, root_of, templates
 from agency_agents.values import all_text, digest, split_path
 
 _MANY_SOURCES = 100
@@ -47,6 +47,15 @@ class Reading:
         if self._step.planned and self._flow.start and self._flow.start.outside:  # its very goal is
             return True
         return any(artifact.outside for name, artifact in self._artifacts.items() if name in roots)
+
+    def outside_arguments(self, call: Step | Undo) -> list[str]:
+        """Those of a written call that outside text has shaped, in a task that it has reached."""
+        step, outside = self._step, {name for name, artifact in self._artifacts.items() if artifact.outside}
+        if step.each and outside.intersection(Use(step.at, "each", step.each, "expression").roots()):
+            outside.add("item")
+        outside |= {"output", step.name}
+        uses = ((name, use) for name, value in call.with_.items() for use in templates(step.at, name, value))
+        return [name for name, use in uses if outside.intersection(use.roots())]
 
     def elements(self, expression: str) -> list[Any]:
         found = evaluate(expression, self.scope)

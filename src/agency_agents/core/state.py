@@ -95,18 +95,30 @@ class RunState:
         """It, and each task above it in turn."""
         return [task, *self.lineage(above)] if (above := self.above(task)) else [task]
 
+    def unverified(self) -> list[Task]:
+        """Those that have begun a write, and have yet to end its `verify`."""
+
+        def in_the_middle(task: Task) -> bool:  # any other question comes after the verdict
+            kinds = {self.questions[id].kind for id in task.questions}
+            return task.state == "running" or not kinds.isdisjoint(("outcome", "repeat"))
+
+        return [
+            task for task in self.tasks.values() if task.wrote and self.step_of(task).verify and in_the_middle(task)
+        ]
+
     def open_questions(self) -> list[ev.Question]:
-        if self.status in ("succeeded", "failed"):
+        if self.status in ev.ENDED:
             return []
         return [question for id, question in self.questions.items() if id not in self.answers]
 
     def open_to_notes(self) -> list[str]:
         """The steps and tasks of roles that have yet to finish."""
-        if self.status in ("succeeded", "failed"):
+        if self.status in ev.ENDED:
             return []
         roles = (name for name, step in self.agency.flow.items() if step.role)
         steps = (name for name in roles if name not in self.steps or self.steps[name].open)
-        tasks = (task.id for task in self.tasks.values() if task.state not in FINISHED and self.step_of(task).role)
+        unfinished = (task for task in self.tasks.values() if task.state not in FINISHED)
+        tasks = (task.id for task in unfinished if task.card.to == self.step_of(task).role)  # not its reviewer's
         return list(dict.fromkeys((*steps, *tasks)))
 
     def apply(self, event: ev.AnyEvent) -> None:

@@ -67,6 +67,11 @@ class Artifact:
     digests: dict[str, str] = field(default_factory=dict)
     """A cache: by a path into it."""
 
+    def adds_to(self, old: "Artifact") -> bool:
+        """Whether it is an older version with only reopened tasks added."""
+        added = self.tasks[len(old.tasks) :]
+        return bool(added) and self.tasks[: len(old.tasks)] == old.tasks and all(task.card.parent for task in added)
+
 
 @dataclass(slots=True)
 class Progress:

@@ -88,9 +88,15 @@ class Driver:
     async def _release(self) -> bool:
         tail, ending = self.run.journal.tail, self._ending()
         remembering.save(self.run, ending.status)
+        for task in self.state.unverified() if ending.status in ev.ENDED else ():
+            self._add(ev.Decided(f"{task.id}/unverified", task.id, "gap", "its write was neither verified nor undone"))
         self._add(ending)
         tail.release = True
         await self.run.journal.commit()
+        while not tail.release and ending.status in ev.ENDED:  # a signal came too late, and the run ends only once
+            self.take_signals()
+            tail.release = True
+            await self.run.journal.commit()
         return tail.release
 
     def _ending(self) -> ev.RunMoved:

@@ -1,4 +1,4 @@
-"""Artifacts with a `ttl`: when one is made again, and what becomes of a task that read the old one."""
+"""Artifacts with a `ttl`: when one is made again, and what becomes of a task whose reads have changed."""
 
 import time
 from collections import Counter
@@ -6,13 +6,16 @@ from collections import Counter
 from agency_agents.core import events as ev
 from agency_agents.core.bounds import MAX_ROUNDS
 from agency_agents.core.workbench import Task
+from agency_agents.definition.check_delegation import writes
+from agency_agents.runtime.rounds import Rounds
 from agency_agents.runtime.run import Run
 from agency_agents.runtime.stage import Stage
 
 
 class Expiry:
-    def __init__(self, run: Run, stage: Stage) -> None:
+    def __init__(self, run: Run, stage: Stage, rounds: Rounds) -> None:
         self._run, self._flow, self._perishables = run, stage.flow, stage.program.perishables
+        self._program, self._rounds = stage.program, rounds
         self._remade: Counter[str] = Counter()
         """By step: times that it was made again since a task last found it fresh."""
 
@@ -29,22 +32,32 @@ class Expiry:
 
     def holds(self, reader: str) -> bool:
         """Whether something that this step reads is being made again."""
-        return any(self._flow.steps[name].open for name in self._perishables[reader])
+        names = self._program.upstream(reader) if self._is_writer(reader) else self._perishables[reader]
+        return any(self._flow.steps[name].open for name in names)
 
-    def admits(self, task: Task, unchanged: bool) -> bool:
+    def _is_writer(self, name: str) -> bool:
+        """A write must not go out on what is known to be stale, whatever made it so, if its step can run again."""
+        flow = self._flow
+        may_run_again = flow.revised and name in flow.steps and self._rounds.has_round_left(name)
+        return may_run_again and writes(flow.agency, flow.agency.flow[name])
+
+    def admits(self, task: Task) -> bool:
         """Otherwise the task is ended, and its step's next round takes its place."""
         reader, add = task.card.step, self._run.journal.add
-        if not (expired := self._expired(reader)) and unchanged:
+        changed = self._rounds.changed_for(task, task.read if self._is_writer(reader) else self._perishables[reader])
+        if not (expired := self._expired(reader)) and not changed:
             for name in self._perishables[reader]:
                 del self._remade[name]
             return True
-        cause = f"what it read of '{', '.join(expired or self._perishables[reader])}' had expired"
+        names = ", ".join(expired or changed)
+        if expired or not self._rounds.has_round_left(reader):
+            cause = f"what it read of '{names}' had expired {MAX_ROUNDS} times over; raise its `ttl`"
+            end = ev.TaskMoved(task.id, "failed", cause, "expired")
+        else:
+            end = ev.TaskMoved(task.id, "skipped", f"what it read of '{names}' has changed", "expired")
         if task.state == "blocked":
             add(ev.TaskMoved(task.id, "ready"))
         add(ev.TaskMoved(task.id, "running"))
-        self._run.withdraw(task.id, cause)
-        if expired or self._flow.steps[reader].rounds >= MAX_ROUNDS:
-            add(ev.TaskMoved(task.id, "failed", f"{cause} {MAX_ROUNDS} times over; raise its `ttl`", "expired"))
-        else:
-            add(ev.TaskMoved(task.id, "skipped", f"{cause}, and has changed", "expired"))
+        self._run.withdraw(task.id, end.reason)
+        add(end)
         return False

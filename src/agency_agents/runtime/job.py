@@ -59,6 +59,8 @@ class Attempt:
     seconds: float = 0
     holds: dict[str, Hold] | None = None
     """By resource, while it keeps its leases from one call to the next."""
+    verifying: bool = False
+    """It has written, so its calls go on even in a run that is failing."""
 
     def receive(self, sources: list[Source]) -> None:
         self.sources |= {source.id: source for source in sources}

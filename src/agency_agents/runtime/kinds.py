@@ -20,7 +20,7 @@ class OpenKinds:
 
     def get(self, key: str, run: str, make: Callable[[], Kind[Any]]) -> Kind[Any]:
         """It stays open until the run is released, since a server may keep state between calls."""
-        kind = self._kinds[key] = self._kinds.pop(key, None) or make()
+        kind = self._kinds[key] = self._kinds.pop(key) if key in self._kinds else make()
         self._held.setdefault(run, set()).add(key)
         return kind
 

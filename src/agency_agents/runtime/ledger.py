@@ -34,13 +34,13 @@ def changed_budget(agency: Agency, budget: Budget, changes: Mapping[str, Any]) -
     return replace(budget, **{key: getattr(given, key) for key in changes})
 
 
-async def reserve(run: Run, worst_case: Callable[[], Usage | None]) -> Usage:
+async def reserve(run: Run, worst_case: Callable[[], Usage | None], verifying: bool = False) -> Usage:
     """Wait until a call's worst case fits beside those in flight; halt the run if it never will.
 
     The caller journals its intent with no `await` in between: that is the reservation.
     """
     state = run.state
-    while not run.halted:
+    while not run.halted or (verifying and run.halted.status == "failed"):
         if (wanted := worst_case()) is None:  # its planner's calls in flight are in the way
             pass
         elif not usage.exceeded(state.budget, state.spent + state.reserved + wanted):

@@ -158,8 +158,9 @@ class Owner:
     ) -> Result:
         try:
             state = state or self.store.state(tail.run)
-            if state.status in ("succeeded", "failed"):
+            if state.status in ev.ENDED:
                 return result_of(state)
+            self.world.learn_secrets(state.agency)
             run = self._open(state, tail, pool)
             driver = Driver(run)
             changed = budget and ledger.changed_budget(state.agency, state.budget, budget)

@@ -53,7 +53,7 @@ def _recall(run: Run) -> None:
 def save(run: Run, status: ev.Status) -> None:
     """Just before a run's last event. A shadow run's writes did not happen, so it remembers nothing."""
     state = run.state
-    if state.start.shadow or status not in ("succeeded", "failed"):
+    if state.start.shadow or status not in ev.ENDED:
         return
     if PLANS in run.top.program.memory_keys and (plans := [f for f in state.flows.values() if f.kind == "plan"]):
         told = {"run": state.id, "status": status, "tasks": [task for flow in plans for task in _outline(state, flow)]}

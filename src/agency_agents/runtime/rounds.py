@@ -1,5 +1,6 @@
 """When a step is due, and starting a round of it. A step has another round when what it read has changed."""
 
+from collections.abc import Iterable
 from contextlib import suppress
 
 from agency_agents.core import events as ev
@@ -40,7 +41,7 @@ class Rounds:
         read, before = self._latest(step), flow.steps.get(step.name)
         indexes = self._indexes(step, read)
         earlier = (tasks[id] for id in before.round.tasks) if before and not afresh else ()
-        kept = {task.card.index: task.id for task in earlier if task.code != "expired" and self.is_valid(task, read)}
+        kept = {task.card.index: task.id for task in earlier if task.code != "expired" and self._is_valid(task, read)}
         name = (f"{flow.id}/" if flow.id else "") + step.name + (f"@{before.rounds + 1}" if before else "")
         ids = {index: kept.get(index) or name + ("" if index is None else f"[{index}]") for index in indexes}
         add(ev.StepStarted(step.name, tuple(ids.values()), read, indexes != [None], flow.id))
@@ -50,7 +51,22 @@ class Rounds:
             add(ev.TaskCreated(id, step.name, step.by, "", goal, step.acceptance, index, flow.id))
         return [tasks[id] for id in new.values()]
 
-    def is_valid(self, task: Task, read: dict[str, int]) -> bool:
+    def has_round_left(self, name: str) -> bool:
+        """Each change of memory allows a round more, or a stale value would be saved over another run's."""
+        steps = self._flow.steps
+        return steps[name].rounds < MAX_ROUNDS + (len(steps[MEMORY].versions) - 1 if MEMORY in steps else 0)
+
+    def changed_for(self, task: Task, names: Iterable[str]) -> list[str]:
+        """Those of these steps that have a newer version, if that changes what the task used."""
+        review, newer = self._state.step_of(task).review, {}
+        for name in names:
+            old, new = self._flow.artifact(name, task.read[name]), self._flow.artifact(name)
+            by_its_reviewer = review and name in review.may_reopen and new.adds_to(old)
+            if new is not old and not by_its_reviewer:
+                newer[name] = new.version
+        return [] if not newer or self._is_valid(task, task.read | newer) else list(newer)
+
+    def _is_valid(self, task: Task, read: dict[str, int]) -> bool:
         """Whether nothing that it used differs in these versions."""
 
         def used(versions: dict[str, int]) -> object:
@@ -70,9 +86,7 @@ class Rounds:
             return True
         if not self._flow.revised:
             return False
-        # Each change of memory allows a round more, or a stale value would be saved over another run's.
-        most = MAX_ROUNDS + (len(steps[MEMORY].versions) - 1 if MEMORY in steps else 0)
-        return progress.rounds < most and any(len(steps[n].versions) != v for n, v in progress.round.read.items())
+        return self.has_round_left(name) and any(len(steps[n].versions) != v for n, v in progress.round.read.items())
 
     def _latest(self, step: Step) -> dict[str, int]:
         steps = self._flow.steps

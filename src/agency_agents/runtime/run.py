@@ -123,6 +123,12 @@ class Run:
         self.settled.set()
         return Halted()
 
+    @property
+    def sees_writes_through(self) -> bool:
+        """A run that fails is never resumed, so it first verifies its writes, and undoes those that it must."""
+        failing = self.halted is not None and self.halted.status == "failed"
+        return failing and any(task.state == "running" for task in self.state.unverified())
+
     def interrupt(self, code: str, reason: str) -> None:
         """Stop now, without waiting for the calls under way."""
         self.halt("stopped", code, f"{reason}. Continue: {self.way_on()}")
@@ -179,6 +185,8 @@ class Run:
         """The answer, once there is one. Until then this raises Waiting."""
         id = "q-" + digest([self.state.id, key], 10)
         if answer := self.state.answers.get(id):
+            if answer.choice == "withdrawn":  # tasks can share a question, and that is no yes
+                return self.ask(f"{key}/again", kind, text, choices, **more)
             return answer
         if id not in self.state.questions:
             question = ev.Question(id, self.state.id, kind, text, choices, **more)

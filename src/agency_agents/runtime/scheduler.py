@@ -28,7 +28,8 @@ class Scheduler:
         self.failed: Task | None = None
         self._queue: OrderedDict[str, Task] = OrderedDict()
         self._running: dict[str, asyncio.Task[None]] = {}
-        self._rounds, self._expiry = Rounds(run, stage), Expiry(run, stage)
+        self._rounds = Rounds(run, stage)
+        self._expiry = Expiry(run, stage, self._rounds)
         self._held: dict[str, Task] = {}
         """Until what they read has been made again."""
         self._idle = asyncio.Event()
@@ -116,7 +117,8 @@ class Scheduler:
 
     def _take_up(self, task: Task) -> None:
         if task.state == "failed":
-            self.failed = self.failed or task
+            # The first in time, so that a second pass names the same one.
+            self.failed = min(self.failed or task, task, key=lambda one: one.ended or 0)
             if not self.flow.start:
                 self.run.halt("failed", task.code, f"'{task.id}' failed: {task.reason}")
         elif task.state in FINISHED or task.id in self._running:
@@ -126,18 +128,21 @@ class Scheduler:
 
     def _is_fresh(self, task: Task) -> bool:
         """Otherwise it is held, or has given way. One that has written goes on, to see its write through."""
-        step = self.state.step_of(task)
-        if task.wrote or not (perishables := self.program.perishables[step.name]):
+        step, had_asked = self.state.step_of(task), task.state == "blocked"
+        if task.wrote or not (self.program.perishables[step.name] or self.flow.revised):
             return True
         remaking: deque[str] = deque()
         if self._remake_expired(step, remaking):
             self._held[task.id] = task
             self._consider(list(remaking))
             return False
-        newest = task.read | {name: len(self.flow.steps[name].versions) for name in perishables}
-        if self._expiry.admits(task, unchanged=newest == task.read or self._rounds.is_valid(task, newest)):
+        if self._expiry.admits(task):
             return True
         self._take_up(task)
+        for id in self.flow.steps[step.name].round.tasks if had_asked else ():  # their questions may be as stale
+            other = self.state.tasks[id]
+            if other.state == "blocked" and not (other.wrote or id in self._running or self._expiry.admits(other)):
+                self._take_up(other)
         self._consider([step.name])
         return False
 
@@ -176,7 +181,7 @@ class Scheduler:
     def _wind_down(self) -> None:
         """Calls under way are paid for, so they finish. Waits for a retry or a turn do not."""
         self._winding_down = True
-        if self._running and self.state.busy:
+        if self._running and (self.state.busy or self.run.sees_writes_through):
             asyncio.get_running_loop().call_later(_WIND_DOWN_SECONDS, self._wind_down)
         else:
             self.cancel()

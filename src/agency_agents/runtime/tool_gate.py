@@ -117,14 +117,27 @@ class _ToolCall:
     def _approvers(self) -> tuple[Decider, ...]:
         job, agency = self.job, self.job.agency
         approvers = uses.approvers_of(agency, job.step, self.tool.name)
-        if not ((job.attempt.role or job.step.planned) and job.attempt.outside and self.tool.writes):
+        if not (job.attempt.outside and self.tool.writes and (shaped := self._shaped_from_outside())):
             return approvers
         # One whose `when` is false guards nothing.
         called = [decider for decider in approvers if job.calls_for(decider.when, self.arguments)]
-        if not exposed(agency, self.tool, called, self.arguments):
+        if not any(exposed(agency, tool, called, names) for tool, names in shaped):
             return approvers
         job.record("outside-text", "outside text may have shaped the arguments, so a person decides")
         return (*approvers, Decider(by=PERSON))
+
+    def _shaped_from_outside(self) -> list[tuple[Tool, list[str]]]:
+        """For each call that the approval covers: its arguments that outside text may have shaped."""
+        job, step, state = self.job, self.job.step, self.state
+        if job.attempt.role or step.planned:
+            return [(self.tool, list(self.arguments))]
+        # The static check has followed a webhook's body and tools' results. It cannot know who starts a run.
+        remembered = state.recalled and state.recalled.outside and not job.flow.start
+        if state.agency.webhook or not (state.start.outside or remembered):
+            return []
+        shaped = job.attempt.reading.outside_arguments
+        undo = [(job.agency.tools[step.undo.tool], shaped(step.undo))] if step.undo else []
+        return [(self.tool, shaped(step)), *undo]
 
     def _stands_in(self) -> Call | None:
         """An earlier call with the same arguments, whose result serves instead of a new one."""
@@ -201,7 +214,7 @@ class _ToolCall:
                 held.callback(await earlier_writes.take_turn(run))
                 if write := earlier_writes.reusable(here, tool.name, self.arguments):
                     return gate.record_instead(here, self._intent(here, "origin"), write["result"])
-            await ledger.reserve(run, self._one_call)
+            await ledger.reserve(run, self._one_call, here.attempt.verifying)
             release = held.pop_all().close
         call = await gate.send(here, self._intent(here), tool.timeout, partial(self._perform, here), release)
         return gate.heed_retry_after(limiter, call)

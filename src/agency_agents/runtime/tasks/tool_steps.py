@@ -71,6 +71,7 @@ def _also_covered(job: Job) -> str:
 async def _verify(job: Job, verify: Verify, undo: Undo | None, output: Any) -> None:
     scope = job.scope_with(output)
     job.attempt.tools |= {call.tool: ALWAYS for call in (verify, undo) if call}
+    job.attempt.verifying = True
     deadline = job.now() + verify.within
     for n in count(1):
         poll = job.at(f"poll-{n}")
