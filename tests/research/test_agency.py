@@ -131,8 +131,9 @@ def test_a_row_may_not_rest_on_a_rivals_quote(docs, quotes, fault):
 def test_a_row_that_comes_twice_is_shown_once(docs):
     twice = comparison("free")
     twice["features"]["table"]["rows"] *= 2
-    result, _ = run(script("competitors", ["Quill costs", "Inky plan"], analyst=[twice]), docs=docs)
-    assert result.output["features"] == comparison("free")["features"]
+    twice["features"]["table"]["rows"][0]["quotes"] *= 2
+    _, state = run(script("competitors", ["Quill costs", "Inky plan"], analyst=[twice]), docs=docs)
+    assert "| --- |\n| Quill | 12 dollars [1] |\n| Inky | free [2] |\n\n" in document(state)
 
 
 def test_a_decoder_lets_every_part_and_row_begin_with_any_quote(docs):
