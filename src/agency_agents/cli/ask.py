@@ -7,6 +7,7 @@ import click
 
 from agency_agents.cli.output import say
 from agency_agents.core.answers import expected, read_answer
+from agency_agents.core.edits import WHOLE
 from agency_agents.core.events import Question
 from agency_agents.definition.inputs import typed
 from agency_agents.definition.schemas import inline, properties_of
@@ -28,6 +29,7 @@ def ask(question: Question) -> tuple[str, Any] | None:
             if choice == EDIT:  # a mistake reopens what was typed, so no work is lost
                 choice, draft = question.choices[0], _edited(draft)
                 value = _parsed(draft)
+                value = {WHOLE: value} if isinstance(value, str) else value  # bare words would be a comment
             elif choice in question.needs_value:
                 value = _prompted(question.takes.get(choice, {}))
             read_answer(question, choice, value, "")
