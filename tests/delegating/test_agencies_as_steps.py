@@ -1,9 +1,11 @@
+import asyncio
 from pathlib import Path
 
 import pytest
 from support import cli
 
 from agency_agents import Script
+from agency_agents.services.replay import replay
 
 OUTER = """
 input: {topics: [string]}
@@ -142,3 +144,23 @@ def test_only_the_authors_figures_in_its_input_are_vouched_for(team, topic, stat
 def test_its_questions_have_the_steps_deadline(team):
     agency = nested(team, "flow:\n  b: {agency: inner, deadline: 1h}", "flow:\n  a: {ask: Why}")
     assert agency.run(model=Script()).questions[0].deadline
+
+
+def test_of_two_inner_tasks_that_fail_a_replay_names_the_same_one(team):
+    agency = team("flow: {all: {agency: inner, on_failure: fail}}")
+    agency.write("inner/agency.yaml", "flow: {both: {role: writer, each: '[0, 1]', on_failure: fail}}")
+    agency.write("inner/roles/writer.md", "Write.")
+    one_has_failed = asyncio.Event()
+
+    async def give_up(request):
+        if "[0]" in request.key:
+            await one_has_failed.wait()
+        return {"_status": "give_up", "_note": "no idea"}
+
+    async def main(runner):
+        runner.listeners.append(lambda state, event: getattr(event, "state", "") == "failed" and one_has_failed.set())
+        result = await runner.run(agency.folder)
+        return result.reason, (await replay(runner, result.run)).divergence
+
+    reason, divergence = agency.using(main, Script(writer=give_up))
+    assert "both[1]" in reason and divergence is None

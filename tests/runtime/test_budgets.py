@@ -222,7 +222,7 @@ def test_the_bound_is_what_the_worst_model_reaches(team):
     agency = team(
         "input: {words: {type: array, maxItems: 2}}\nflow: {said: {role: parrot, each: input.words, on_failure: skip}}",
         tools=FLAKY,
-        parrot="---\ntools: [down]\nrouting: one-stage\nlimits: {turns: 3, tool_calls: 2}\n---\n",
+        parrot="---\ntools: [down]\nrouting: one-stage\nlimits: {turns: 3, tool_calls: 2}\n---\nCall down.",
     )
 
     def worst(request):
@@ -233,6 +233,8 @@ def test_the_bound_is_what_the_worst_model_reaches(team):
     most = bound(agency, Script())
     assert (usage.model_calls, usage.tool_calls) == (most["model_calls"], most["tool_calls"])
     assert most == {"model_calls": 36, "tool_calls": 16, "tokens": 1_000_000, "cost_usd": 0}
+    agency.write("roles/parrot.md", (agency.folder / "roles/parrot.md").read_text().replace("Call down.", ""))
+    assert bound(agency, Script())["model_calls"] == 36 + 2 * 6  # each task may ask once whether the tool fits
 
 
 def test_the_budget_bounds_what_the_flow_does_not(team):

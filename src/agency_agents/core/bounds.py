@@ -143,7 +143,8 @@ class _Count:
         if unasked and role.limits.tool_calls is not None:
             asked = min(asked, role.limits.tool_calls)
         self.heaviest_reply = max(self.heaviest_reply, MAX_CALLS_PER_TURN * max(each, default=0))
-        replies = (turns + choices + (MAX_DOUBTS if tools else 0)) * (1 + MODEL_RETRIES) * self._model_call
+        doubtful = [name for name in tools if self.agency.tools[name].grounded and name not in role.instructions]
+        replies = (turns + choices + min(len(doubtful), MAX_DOUBTS)) * (1 + MODEL_RETRIES) * self._model_call
         return replies + asked * max(each, default=0)
 
     def _tool(self, step: Step, first: str) -> int:
