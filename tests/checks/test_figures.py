@@ -76,6 +76,7 @@ def test_another_way_to_write_it_is_supported(claim, source):
         ("五成", "三成"),
         ("三年", "两年"),
         ("nine months", "six months"),
+        ("the two outages", "three outages"),
         ("-5°C", "5°C"),
         ("1", "一些人"),
         ("10", "十分好用"),
@@ -96,6 +97,7 @@ def test_an_invented_figure_is_not(claim, source):
         "这是一种统一的三角形设计，四周有数十个灯，一点一点走进千家万户。",
         "周三分享：五一假期，三星和百度都在成都。",
         "One of them is often a B2B choice for a few m².",
+        "The two differ, so the choice is between the two. 两者都好。",
         "1. First\n2. Second\n## 3. Third",
     ],
 )

@@ -62,6 +62,7 @@ _MEASURE = regex(
     "(?!分[享析别类布配])[多余]?[个名位人户家台款种项次倍年月日天周岁元块角秒分小米克斤吨度件条层间套届座只枚公折"
     "辆张本部篇场所份盏瓦升亩美英平]"
 )
+_THE_TWO = regex(r"(?<=\bthe )two(?=[.,;:!?)](?!\w)|$| (?:are|were|have|differ|is|and|or|in)\b)", re.IGNORECASE)
 _NARROW = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F) if chr(code) != "，"}
 _NO_FIGURES = regex(
     r"https?://[!-~]+|(?<=[^\s\d])\[\d{1,2}\]|(?<![A-Za-z\d])[A-Z]\d[A-Z](?![A-Za-z\d])"  # B2B
@@ -161,6 +162,8 @@ def _is_claim(match: re.Match[str]) -> bool:
     if match["unit"] or match["of_100"]:
         return True
     if number.lower() in ("one", "一", "零", "百", "千", "万", "萬", "亿", "億"):
+        return False
+    if _THE_TWO.match(text, start):  # with no noun after it, it only points back
         return False
     if number[0] in _SCALES and text[start - 1 : start] in ("数", "几", "上"):
         return False
