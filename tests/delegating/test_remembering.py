@@ -199,3 +199,19 @@ def test_a_stop_that_comes_as_a_run_ends_does_not_make_it_end_twice(team):
         return store.status(run), len(memory.versions(store.db, "counter", "count", 5)), store.has_signal(run)
 
     assert (agency.using(main), len(endings)) == (("succeeded", 1, False), 1)
+
+
+def test_a_run_that_is_stopped_while_it_waits_its_turn_has_used_none_of_its_time(team, later):
+    agency = team(COUNTER)
+
+    async def main(runner):
+        leases.take(runner.store.db, "the memory of counter", "another run")
+        waits = asyncio.Event()
+        runner.listeners.append(lambda state, event: getattr(event, "kind", "") == "wait" and waits.set())
+        run = await runner.start(agency.folder)
+        await waits.wait()
+        later(3600)
+        return await runner.stop(run)
+
+    stopped = agency.using(main)
+    assert (stopped.status, agency.resume(stopped).output) == ("stopped", 1) and stopped.seconds < 1800

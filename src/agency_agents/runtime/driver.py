@@ -55,7 +55,9 @@ class Driver:
         def held_by(other: str) -> None:
             if key not in self.state.decisions:
                 self._add(ev.Decided(key, "", "wait", f"{other} is using {resource}"))
-            self.take_signals()
+            if self.run.store.has_signal(self.state.id):
+                self._add(ev.RunMoved("running"))  # or the wait so far would count as working time
+                self.take_signals()
             if self.run.halted:
                 raise Halted
 
