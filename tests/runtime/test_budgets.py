@@ -248,3 +248,17 @@ def test_a_reply_cut_short_by_the_budget_is_asked_for_again_in_full(team):
     assert stopped.reason_code == "budget"
     assert agency.resume(stopped, model, budget={"tokens": 20_000}).status == "succeeded"
     assert len(set(model.prompts("clerk"))) == 1
+
+
+def test_a_step_hands_on_no_result_of_a_fallback_that_has_another_shape(team):
+    tools = """
+    @tool(effect="read", fallback="rough")
+    def stock() -> int:
+        raise ValueError("down")
+
+    @tool(effect="read")
+    def rough() -> str:
+        return "plenty"
+    """
+    result = team("flow: {units: {tool: stock, on_failure: fail}}", tools=tools).run()
+    assert result.reason_code == "bad-result" and "its fallback 'rough' does not fit" in result.reason

@@ -79,6 +79,8 @@ class Progress:
             on = "" if state.start.twin is None else " on twins"
             say(f"Run {state.id} of {state.agency.name}{on}")
         self._state, self.run = state, state.id
+        if isinstance(event, ev.Decided) and event.kind == "wait":
+            say(f"Waiting: {event.text}")
         if sys.stderr.isatty():
             self._live = self._live or self._start_live()
         elif isinstance(event, ev.TaskMoved) and event.state != "ready":

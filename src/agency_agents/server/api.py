@@ -117,7 +117,7 @@ async def stream_events(service: Service, request: web.Request) -> web.StreamRes
     run, last = request.match_info["run"], request.headers.get("Last-Event-ID") or "0"
     if not (last.isascii() and last.isdecimal() and len(last) < 16):
         raise UsageError("bad-request", "Last-Event-ID is not an event's id", "send the last `id:` that you saw")
-    ended, seen, count = service.store.status(run) in ("succeeded", "failed"), int(last), 0
+    ended, seen, count = service.store.status(run) in ev.ENDED, int(last), 0
     if ended and seen and seen >= len(service.store.events(run, defer=True)):
         return web.Response(status=204)  # this is what stops a browser from connecting again
     headers = {"Content-Type": "text/event-stream", "Cache-Control": "no-store", "X-Accel-Buffering": "no"}

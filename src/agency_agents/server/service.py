@@ -210,7 +210,7 @@ class Service:
 
     def resume(self, run: str, budget: Mapping[str, Any] | None = None) -> None:
         state = self._may_continue(run)
-        if state.status in ("succeeded", "failed"):
+        if state.status in ev.ENDED:
             raise UsageError("ended", f"run {run} has {state.status}", "start another")
         if budget:
             changed_budget(state.agency, state.budget, budget)  # to refuse a wrong one here, and not in the log
@@ -236,7 +236,7 @@ class Service:
             entries = journals.events_after(self.store.db, run, seq, defer=True)
             events = [event for _, listed in entries for event in listed]
             seq = entries[-1][0] if entries else seq
-            ended = any(isinstance(e, ev.RunMoved) and e.status in ("succeeded", "failed") for e in events)
+            ended = any(isinstance(e, ev.RunMoved) and e.status in ev.ENDED for e in events)
             yield events
             await asyncio.sleep(0 if ended else pause)
             pause = min(2 * pause, _POLL_SECONDS)  # many runs end within a moment

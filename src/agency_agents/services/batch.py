@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from typing import Any, TypeVar
 
+from agency_agents.core.events import ENDED
 from agency_agents.core.usage import NO_LIMIT
 from agency_agents.definition.agency import Agency
 from agency_agents.errors import StoreError, UsageError
@@ -69,7 +70,7 @@ class Batch:
                     fix = "put the rows that have not run in a file of their own; a new --name runs every row again"
                     raise UsageError(error.code, cause, fix) from None
                 self.pool.spent += state.spent + state.reserved
-        ended = {line for line, r in self.results.items() if r.status in ("succeeded", "failed")}
+        ended = {line for line, r in self.results.items() if r.status in ENDED}
         self.unfinished = [line for line in rows if line not in ended]
 
     async def run(self, at_once: int, on_row: Callable[[int, Result], None]) -> None:

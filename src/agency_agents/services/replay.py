@@ -104,7 +104,7 @@ class _IdleWorld(World):
                 real = open_model(spec)
                 like = TwinModel if self._twin else real
                 shape.takes_choices, shape.one_stage_tools = like.takes_choices, like.one_stage_tools
-                shape.window = like.window
+                shape.window, shape.doubt_calls = like.window, like.doubt_calls
         return self._shapes[id(spec)]
 
 

@@ -40,6 +40,6 @@ def add(db: Database, run: str, event: ev.AnyEvent) -> None:
         memory.save(db, run, event)
     elif isinstance(event, ev.RunMoved):
         db.change("UPDATE runs SET status = ?, code = ? WHERE id = ?", event.status, event.code, run)
-        if event.status in ("succeeded", "failed"):
+        if event.status in ev.ENDED:
             db.change("DELETE FROM questions WHERE run = ?", run)
             db.change("DELETE FROM signals WHERE run = ?", run)

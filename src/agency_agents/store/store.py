@@ -198,7 +198,7 @@ class Store:
             answers = isinstance(signal, ev.Answered) and signal.question
             if answers and not self.db.change("DELETE FROM questions WHERE id = ?", answers):
                 raise _not_open(answers)
-            if self.status(run) in ("succeeded", "failed"):
+            if self.status(run) in ev.ENDED:
                 return  # it has just ended, and nobody would ever take the signal
             kind = "note" if isinstance(signal, ev.NoteAdded) else "move"
             row = (f"{kind}-{secrets.token_hex(8)}", run, time.time(), msgspec.json.encode(signal))

@@ -41,6 +41,9 @@ async def _call_and_verify(job: Job) -> Any:
     attempt.receive([run.state.sources[id] for id in call.sources])
     if call.started.instead == "shadow":  # there is no real result to check or verify
         return call.result
+    if call.started.target != step.tool and (faults := job.program.outputs[step.name].violations(call.result)):
+        cause = f"the result of its fallback '{call.started.target}' does not fit the output_schema of '{step.tool}'"
+        raise Failure("bad-result", f"{cause}: {'; '.join(faults)}")
     output = await require(job, call.result, "result")
     if step.verify:
         await _verify(job.at("verify"), step.verify, step.undo, output)

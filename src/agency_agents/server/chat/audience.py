@@ -13,6 +13,7 @@ from typing import ClassVar
 
 import msgspec
 
+from agency_agents.core.events import ENDED
 from agency_agents.core.state import RunState
 from agency_agents.errors import AgencyError, CallError, StoreError
 from agency_agents.server.service import Service
@@ -68,7 +69,7 @@ class Audience(ABC):
 
     def told(self, change: Change) -> Told:
         told = self._mark.runs.setdefault(change.run, Told())
-        told.until = change.changed + (0 if change.status in ("succeeded", "failed") else _UNFINISHED_SECONDS)
+        told.until = change.changed + (0 if change.status in ENDED else _UNFINISHED_SECONDS)
         return told
 
     def read(self, change: Change) -> tuple[RunState, list[Line]]:
