@@ -27,6 +27,7 @@ GOALS = {
     "many_cpu": Goal("1,000 chains at once: CPU s", "a sixth", ratio=1 / 6),
     "many_wall": Goal("1,000 chains at once: wall s", "a fifth", ratio=1 / 5),
     "many_memory": Goal("1,000 chains at once: peak MB", "two thirds", ratio=2 / 3),
+    "many_first_memory": Goal("… the first time, with no store and no cache", "two thirds", ratio=2 / 3),
     "many_failures": Goal("1,000 chains at once: failures", "none", most=0),
     "cold": Goal("Cold start to a finished chain: CPU s", "a third", ratio=1 / 3),
     "first": Goal("… the first time, with no store and no cache", "a third", ratio=1 / 3),
@@ -60,9 +61,15 @@ def chain(bench):
 def many(bench):
     if bench.peer in SLOW:
         return {}
-    trial = bench.trial("slow", "chains", bench.scaled(1000), True)
-    names = {"many_cpu": "cpu", "many_wall": "wall", "many_memory": "megabytes", "many_failures": "failures"}
-    return {goal: trial[name] for goal, name in names.items()}
+    with bench.folder() as folder:
+        first, later = (bench.trial_in(folder, "slow", "chains", bench.scaled(1000), True) for _ in range(2))
+    return {
+        "many_cpu": later["cpu"],
+        "many_wall": later["wall"],
+        "many_memory": later["megabytes"],
+        "many_first_memory": first["megabytes"],
+        "many_failures": first["failures"] + later["failures"],
+    }
 
 
 def cold(bench):
