@@ -5,6 +5,8 @@ import json
 import pytest
 from stand_ins import chat, offered, says, stand_in, writer
 
+from agency_agents.services.replay import replay
+
 TOOLS = "".join(
     f'@tool(effect="read")\ndef {name}(bill: float) -> float:\n    """Work out the {name}."""\n    return bill / 10\n'
     for name in ("tip", "tax", "fee")
@@ -71,3 +73,4 @@ def test_a_result_brings_the_tool_back_and_a_second_pass_asks_nothing_again(team
 
     assert (result.output, result.usage.tool_calls, len(server.bodies)) == (json.loads(DONE), 2, 5)
     assert [*offered(server.bodies[3])] == ["tip", "tax"]
+    assert agency.using(lambda runner: replay(runner, result.run)).divergence is None
