@@ -9,7 +9,7 @@ from agency_agents.definition.notation import duration, rate
 
 SCOPE = {
     "a": {"items": [1, 2], "tags": ["x"], "empty": [], "ok": True, "note": None, "raw": "{{ a }}"},
-    "long": {"id": 2**130 + 1, "next": 2**130 + 2},
+    "long": {"id": 2**130 + 1, "next": 2**130 + 2, "debt": -(2**130)},
     "gappy": [{"n": 1}, None],
     "skipped": None,
 }
@@ -36,6 +36,9 @@ SCOPE = {
         ("long.id or 1", 2**130 + 1),
         ("long.id == long.next or long.id > long.next", False),
         ("a.note ~ a.tags ~ skipped ~ a.items | length ~ '~ a'", '["x"]2~ a'),
+        ("a['note'] ~ gappy[0].n ~ gappy[2 - 1] ~ gappy[0]['n']", "11"),
+        ("(a.raw ~ a.note is none)[-4:] | lower", "true"),
+        ("long.debt", -(2**130)),
         ("a.items | zip(a.tags)", [[1, "x"]]),
     ],
 )
@@ -55,6 +58,9 @@ def test_an_expression(expression, value):
         ("<{{ a.note | trim }}{{ skipped | upper }}{{ a.note | string }}> | upper", "<> | upper"),
         ("{{ gappy | join(';') }} {{ gappy | join(';', attribute='n') }}", '{"n":1}; 1;'),
         ("{% set a = a.items | sum -%} {% set b = a + 1 %}{{ b }}", "4"),
+        ("{% set b = '50%}' ~ a.note %}{{ b }}", "50%}"),
+        ("{% raw %}{{ a ~ b | upper }}{% endraw %}{# {{ it's #} {{ a.note ~ '!' }}", "{{ a ~ b | upper }} !"),
+        ("<{{ '{{ a ~ b == null }}' }}>", "<{{ a ~ b == null }}>"),
         ("data stays data: {{ a.raw }}", "data stays data: {{ a }}"),
         ("{not: a template}", "{not: a template}"),
     ],
@@ -63,9 +69,10 @@ def test_a_template(template, value):
     assert render(template, SCOPE) == value
 
 
-def test_arithmetic_that_would_round_a_long_integer_fails():
+@pytest.mark.parametrize("expression", ["long.id + 1", "long.debt < 0", "long.values() | min"])
+def test_what_would_go_wrong_with_a_long_integer_fails(expression):
     with pytest.raises(ExpressionError):
-        evaluate("long.id + 1", SCOPE)
+        evaluate(expression, SCOPE)
 
 
 def test_every_path_is_found_and_nothing_else():

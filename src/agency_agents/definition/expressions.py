@@ -19,7 +19,11 @@ STRING = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
 DOTTED = r"(?<![\w.\]])[^\W\d]\w*(?:\.\w+|\[\d+\])*"
 _LONE = regex(r"\{\{-?((?:(?!\{\{|\}\}).)*?)-?\}\}", re.DOTALL)
 _TAG = regex(r"\{[{%]((?:(?!\{[{%]).)*?)[}%]\}", re.DOTALL)
-_SET = regex(r"\{%[-+]?\s*set\s[\w\s.,]*=((?:(?!\{%).)*?)[-+]?%\}", re.DOTALL)
+_SET = regex(rf"\{{%[-+]?\s*set\s[\w\s.,]*=((?>(?!\{{%)(?:{STRING}|.))*?)[-+]?%\}}", re.DOTALL)
+_CODE = regex(
+    r"\{#.*?#\}|\{%[-+]?\s*raw\b.*?\{%[-+]?\s*endraw|" rf"(\{{[{{%])((?>{STRING}|.)*?)(?=[}}%]\}})", re.DOTALL
+)
+"""In a template that parses: a comment or a raw block, or else the start of a tag and its code."""
 _SLICE = regex(r"""\[((?:[^][{}'"]|\[[^][:]*\])*)\]""")
 _BUILT_IN = {"true", "false", "none", "True", "False", "None", "null", "range", "dict"}
 KEYWORDS = _BUILT_IN | {"and", "or", "not", "in", "is", "if", "else", "self"}
@@ -31,8 +35,9 @@ _HABITS = {
 _HABIT = regex(r"&&|\|\||[=!]==|<>|\$\{\{|!(?!=)|\b(?:AND|OR|NOT)\b|[“‘（？?]|(?<![=!<>])=(?!=)")
 _IS_NULL = regex(rf"{STRING}|([=!]=)\s*(?:null|[Nn]one)\b")
 _TEXT_FILTER = regex(rf"{STRING}|(\|\s*(?:upper|lower|title|capitalize|trim|replace|indent)\b)")
-_OPERAND = regex(rf"{STRING}|([~|*/%]?)\s*({DOTTED})(?=\s*([~|*/%(\[]?))")
-"""A path, with the operator on each side of it."""
+_SUBSCRIPT = rf"""\[(?:{STRING}|[^][~'"])*\](?:\.\w+)*"""
+_OPERAND = regex(rf"{STRING}|([~|*/%]?)\s*({DOTTED}(?:{_SUBSCRIPT})*)(?=\s*(is\b|[~|*/%(\[.]?))")
+"""A path, with whatever binds to it on each side."""
 _CALLED = regex(r"(\|\s*|\bis\s+(?:not\s+)?)(\w+)|(\.)?\b([^\W\d]\w*)\s*\(")
 _FOR_FUNCTION = {
     "len": "x | length", "size": "x | length", "contains": "'word' in x", "includes": "'word' in x",
@@ -189,12 +194,16 @@ def _run(method: str, source: str, paths: tuple[str, ...], scope: Mapping[str, A
     from minijinja import TemplateError
 
     roots = {str(split_path(path)[0]) for path in paths}
-    code = _null_aware(source) if method == "eval_expr" else _TAG.sub(lambda tag: _null_aware(tag[0]), source)
+    code = _null_aware(source) if method == "eval_expr" else _CODE.sub(_null_aware_tag, source)
     try:
         return getattr(_environment(), method)(code, **{r: _freeze(scope.get(r)) for r in roots})
     except (TemplateError, AttributeError, TypeError, ValueError) as error:
         cause = f"'{source}' could not be worked out: {str(error).splitlines()[0]}"
         raise ExpressionError("expression", cause) from None
+
+
+def _null_aware_tag(found: re.Match[str]) -> str:
+    return found[1] + _null_aware(found[2]) if found[1] else found[0]
 
 
 @lru_cache(maxsize=4096)
@@ -256,6 +265,8 @@ def _freeze(value: Any) -> Any:
     if isinstance(value, dict):
         return _FrozenMapping(value)
     if isinstance(value, int) and value.bit_length() > 127:  # MiniJinja would round it
+        if value < 0:  # and puts any object after every number
+            raise ValueError("a negative integer has over 127 bits; use a function")
         return _LongInteger(value)
     return _FrozenList(value) if isinstance(value, list) else value
 
