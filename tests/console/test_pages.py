@@ -4,6 +4,7 @@ import json
 import re
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from html import unescape
 from itertools import chain
 from urllib.parse import urlencode
@@ -18,6 +19,7 @@ from support import Team, cli
 
 from agency_agents import Script
 from agency_agents.server.console import forms, questions, rendering
+from agency_agents.store.store import Store
 from agency_agents.values import visible
 
 SENDING = """
@@ -313,3 +315,14 @@ def test_a_form_sent_back_untouched_changes_nothing(value):
     sent = {field.name: visible(field.text).replace("\n", "\r\n") for field in fields}
     assert len(sent) == len(fields)
     assert json.dumps(forms.read(fields, value, sent)) == json.dumps(value)
+
+
+@pytest.mark.parametrize("damage", [b"broken", b"x broken"])
+def test_a_damaged_journal_hides_no_other_run(client, damage):
+    (broken, _), (_, form) = waiting(client), waiting(client, "still here")
+    with closing(Store()) as store, store.db.transaction():
+        store.db.change("UPDATE entries SET events = ? WHERE run = ?", damage, broken)
+    inbox, runs = (unescape(client.get(path).text) for path in ("/", "/runs"))
+    assert form in inbox and broken in inbox and "restore a backup" in inbox
+    assert "still here" in runs and broken in runs
+    assert "restore a backup" in client.get(f"/runs/{broken}").text

@@ -10,7 +10,7 @@ from agency_agents.core.state import RunState
 from agency_agents.errors import AgencyError
 from agency_agents.runtime.program import Program
 from agency_agents.server.service import Service
-from agency_agents.store import listing, stamps
+from agency_agents.store import journals, listing
 from agency_agents.values import shorten
 
 _POLL_SECONDS = 0.5
@@ -61,7 +61,7 @@ class _Upkeep:
     def _take_up(self, run: str) -> None:
         service = self._service
         try:
-            start = stamps.start_of(service.store.db, run)
+            start = journals.start_of(service.store.db, run)
             if start and start.agency.value["name"] in service.agencies and service.fits_mode(start):
                 service.runner.wake(run)
         except AgencyError as error:  # one damaged run must not hold up the others

@@ -41,6 +41,13 @@ def events_after(db: Database, run: str, seq: int, defer: bool = False) -> list[
     return [(entry.seq, _decode(db, run, [entry], defer)) for entry in entries(db, run, seq)]
 
 
+def start_of(db: Database, run: str) -> ev.RunStarted | None:
+    """Its payloads are read only if they are used."""
+    rows = db.query("SELECT events, hash FROM entries WHERE run = ? AND seq = 1", run)
+    first = _decode(db, run, [Entry(1, codec.unpack(data), hash) for data, hash in rows], defer=True)
+    return next((event for event in first if isinstance(event, ev.RunStarted)), None)
+
+
 def _decode(db: Database, run: str, stored: list[Entry], defer: bool) -> list[ev.AnyEvent]:
     try:
         return codec.decode([entry.data for entry in stored], partial(payload, db), defer)

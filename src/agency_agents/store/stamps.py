@@ -1,11 +1,8 @@
-"""Quick looks for pages that stay open: whether anything has changed, what a run is about, and which questions wait."""
-
-from functools import partial
+"""Quick looks for pages that stay open: whether anything has changed, and which questions wait."""
 
 import msgspec
 
 from agency_agents.core import events as ev
-from agency_agents.store import codec, journals
 from agency_agents.store.database import Database
 
 
@@ -18,14 +15,6 @@ def of_inbox(db: Database) -> tuple[int, float | None]:
 def of_run(db: Database, run: str) -> int:
     """How many entries its journal has."""
     return next((seq for (seq,) in db.query("SELECT seq FROM runs WHERE id = ?", run)), 0)
-
-
-def start_of(db: Database, run: str) -> ev.RunStarted | None:
-    """Its payloads are read only if they are used."""
-    first = [codec.unpack(data) for (data,) in db.query("SELECT events FROM entries WHERE run = ? AND seq = 1", run)]
-    return next(
-        (e for e in codec.decode(first, partial(journals.payload, db), True) if isinstance(e, ev.RunStarted)), None
-    )
 
 
 def questions(db: Database, limit: int, offset: int = 0, run: str | None = None) -> list[tuple[float, ev.Question]]:

@@ -1,12 +1,14 @@
 """The runs that pages have lately shown. An open page asks again and again, so only new entries are folded."""
 
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any
 
 from agency_agents.core import events as ev
 from agency_agents.core.state import RunState
-from agency_agents.store import journals, stamps
+from agency_agents.errors import StoreError
+from agency_agents.store import journals
 from agency_agents.store.store import Store
 from agency_agents.values import all_text, shorten
 from agency_agents.views.conversation import Line, conversation
@@ -42,8 +44,10 @@ class Following:
         self.subject = lru_cache(maxsize=4096)(self._subject)
 
     def _subject(self, run: str) -> str:
-        start = stamps.start_of(self._store.db, run)
-        return subject(start.input.value) if start else ""
+        with suppress(StoreError):  # a damaged run is listed by its id, and its own page says what is wrong
+            if start := journals.start_of(self._store.db, run):
+                return subject(start.input.value)
+        return ""
 
     def __call__(self, run: str) -> Seen:
         """Use it before the next `await`: a later call moves its state on."""

@@ -10,7 +10,7 @@ import msgspec
 from aiohttp import web
 
 from agency_agents.core import events as ev
-from agency_agents.errors import UsageError, suggest
+from agency_agents.errors import StoreError, UsageError, suggest
 from agency_agents.server.console import agency_page, questions, rendering, run_page
 from agency_agents.server.console.site import HEADERS, Site, language, zone
 from agency_agents.server.service import PUBLIC
@@ -46,8 +46,13 @@ def _query(request: web.Request) -> Query:
 
 
 def _cards(site: Site, request: web.Request, offset: int = 0, run: str | None = None) -> list[dict[str, Any]]:
-    waiting = stamps.questions(site.service.store.db, _QUESTIONS, offset, run)
-    return [questions.card(site.follow(one.run), one, asked, language(request)) for asked, one in waiting]
+    cards = []
+    for asked, one in stamps.questions(site.service.store.db, _QUESTIONS, offset, run):
+        try:
+            cards.append(questions.card(site.follow(one.run), one, asked, language(request)))
+        except StoreError as error:  # one damaged run must not hide the others' questions
+            cards.append({"question": one, "fault": str(error)})
+    return cards
 
 
 async def inbox(site: Site, request: web.Request) -> web.Response:
