@@ -16,6 +16,7 @@ from typing import Any, Literal
 import msgspec
 import pytest
 from pydantic import BaseModel, Field, field_validator
+from server_support import reserved_port
 from support import cli
 
 import agency_agents
@@ -298,6 +299,12 @@ def test_sync_calls_work_inside_a_running_loop_and_in_many_threads():
         assert [result.output for result in threads.map(agency.run, "abcdefgh")] == [LAUNCH] * 8
 
 
+def test_a_tools_file_that_runs_an_agency_as_it_loads_is_refused(team):
+    agency = team("flow: {v: {value: 1}}", tools="from agency_agents import Agency\nAgency.load('team').run()")
+    done = cli("check", agency.folder)
+    assert (done.returncode, "__main__" in done.stderr) == (2, True)
+
+
 def test_a_sync_call_that_would_wait_for_itself_is_refused():
     with pytest.raises(AgencyError, match="would wait for itself"):
         blog().run("x", on_event=lambda event: blog().run("y"))
@@ -429,3 +436,10 @@ def test_messages_name_no_option_or_file_that_a_program_lacks(monkeypatch):
 
     monkeypatch.setitem(sys.modules, "xllamacpp", None)
     assert [(problem.code, problem.file) for problem in agency.check()] == [("missing-extra", __file__)]
+
+
+def test_it_says_so_when_it_goes_round_the_workers(monkeypatch, caplog):
+    with reserved_port() as port:
+        monkeypatch.setenv("AGENCY_TEMPORAL", f"127.0.0.1:{port}")
+        assert Agency({"one": Step(value=1)}).run().output == 1
+    assert "so this process runs it" in caplog.text

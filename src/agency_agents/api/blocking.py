@@ -8,6 +8,7 @@ from collections.abc import Awaitable, Callable
 from concurrent.futures import Future
 from typing import TypeVar
 
+from agency_agents.definition.code import IMPORTING
 from agency_agents.errors import UsageError
 
 T = TypeVar("T")
@@ -18,6 +19,9 @@ _TIDYING: set[asyncio.Future[None]] = set()
 
 
 def _loop() -> asyncio.AbstractEventLoop:
+    if IMPORTING.get():
+        fix = 'put the call under `if __name__ == "__main__":`'
+        raise UsageError("would-block", "a tools.py cannot run an agency while it is being loaded", fix)
     with _LOCK:
         if os.getpid() not in _LOOPS:
             loop = asyncio.new_event_loop()

@@ -7,6 +7,7 @@ import threading
 import traceback
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import partial, update_wrapper
 from pathlib import Path
 from types import ModuleType
@@ -21,6 +22,8 @@ from agency_agents.errors import DefinitionError, Problem
 F = TypeVar("F", bound=Callable[..., Any])
 FILE = "tools.py"
 _LOADING = threading.RLock()
+IMPORTING: ContextVar[bool] = ContextVar("importing", default=False)
+"""Whether this thread is running a tools.py, which keeps any other thread from loading one."""
 _BESIDE: dict[str, Path] = {}
 """The folder of each module that a tools.py has imported from beside itself."""
 
@@ -113,9 +116,11 @@ def _importing_from(folder: Path) -> Iterator[None]:
         del sys.modules[name]
     new = beside - sys.modules.keys()
     sys.path.insert(0, str(folder))
+    before = IMPORTING.set(True)
     try:
         yield
     finally:
+        IMPORTING.reset(before)
         _BESIDE.update({name: folder for name in new if _lies_in(folder, sys.modules.get(name))})
         sys.path.remove(str(folder))
 
