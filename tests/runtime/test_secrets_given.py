@@ -1,7 +1,10 @@
 """A secret in what people and other programs hand to a run."""
 
+import json
+from pathlib import Path
+
 import pytest
-from support import stored_bytes
+from support import cli, stored_bytes
 
 from agency_agents import AgencyError, Script
 
@@ -25,6 +28,13 @@ def test_a_person_is_told_to_take_it_out(agency):
         agency.using(lambda runner: runner.note(waiting.run, "why", KEY))
     assert agency.answer(waiting, "accept", model=model).status == "succeeded"
     assert KEY.encode() not in stored_bytes()
+
+
+def test_a_batch_names_the_line_before_any_row_runs(agency):
+    Path("rows.jsonl").write_text("".join(json.dumps({"log": text}) + "\n" for text in ("401", KEY)))
+    done = cli("run", agency.folder, "--twin", "--input-file=rows.jsonl", "--concurrency=1")
+    assert (done.returncode, "line 2 holds the value of SHOP_TOKEN" in done.stderr) == (2, True)
+    assert cli("runs", "--json").json == []
 
 
 def test_it_is_hidden_in_outside_text(agency):

@@ -123,6 +123,14 @@ def test_a_token_that_the_service_repeats_stays_secret(tmp_path, chat):
     assert "bad token [secret]" in reason(call(tmp_path, NOTIFY, body="hello"))
 
 
+@pytest.mark.parametrize("recipient", ["#customer-success", "?to=customer-success@example.com"])
+def test_a_recipients_name_is_no_secret(team, chat, monkeypatch, recipient):
+    monkeypatch.setenv("TEAM_CHAT", f"feishu://{TOKEN}/{recipient}")
+    flow = "flow: {v: {value: '{{ input.to }}'}, told: {tool: tell, when: not v, with: {body: hello}}}"
+    agency = team(f"input: {{to: string}}\ntools: {{tell: {json.dumps(NOTIFY)}}}\n{flow}\noutput: v")
+    assert agency.run("customer-success").output == "customer-success"
+
+
 def test_a_password_in_the_urls_query_stays_secret(tmp_path, chat, monkeypatch):
     monkeypatch.setenv("TEAM_CHAT", f"feishu://{TOKEN}?pass=open-sesame")
     chat.reply = json.dumps({"code": 19001, "msg": "bad password open-sesame"})

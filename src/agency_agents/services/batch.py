@@ -72,6 +72,8 @@ class Batch:
                 self.pool.spent += state.spent + state.reserved
         ended = {line for line, r in self.results.items() if r.status in ENDED}
         self.unfinished = [line for line in rows if line not in ended]
+        for line in self.unfinished:  # now, and not when half the rows have run
+            runner.world.secrets.refuse(rows[line], f"line {line}")
 
     async def run(self, at_once: int, on_row: Callable[[int, Result], None]) -> None:
         async def one(line: int) -> None:

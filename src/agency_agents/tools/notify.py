@@ -25,6 +25,8 @@ _NOT_TAKEN = re.compile(
     r"|.*(NewConnection|NameResolution|ConnectTimeout)Error\()"
 )
 """And that a host was not found or refused the connection, or that a mail server said no."""
+_RECIPIENT = re.compile(r"(#|%23)[\w-]+|[?&](to|cc|bcc|from)=[^&]*(@|%40)[^&]*")
+"""A channel's name or a mail address. It is no secret however long it is, so an input may hold it."""
 _FORMS = "such as feishu://TOKEN or mailtos://USER:PASSWORD@HOST?from=ADDRESS&to=ADDRESS"
 
 
@@ -66,8 +68,8 @@ class Notify(Kind[Options]):
 
 def secrets_in(url: str) -> list[str]:
     """An error may show a token or password in the service's own form of address."""
-    forms = (r"[\w%-]{16,}", r"://[^:/@]*:([^/]*)@", r"[?&]pass(?:word)?=([^&]*)")
-    parts = [part for form in forms for part in re.findall(form, url)]
+    passwords = re.findall(r"://[^:/@]*:([^/]*)@", url) + re.findall(r"[?&]pass(?:word)?=([^&]*)", url)
+    parts = re.findall(r"[\w%-]{16,}", _RECIPIENT.sub(" ", url)) + passwords
     return [url, *parts, *map(unquote, parts)]
 
 
