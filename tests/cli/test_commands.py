@@ -65,6 +65,21 @@ def test_a_question_waits_in_the_inbox_until_it_is_answered(folder):
     assert [run["status"] for run in cli("runs", "--json").json] == ["succeeded"]
 
 
+def test_a_list_of_runs_says_when_it_is_cut_short(team):
+    agency = team("flow: {v: {value: 1}}")
+    _, newest = agency.run(), agency.run()
+    cut = cli("runs", "--limit=1", "--json")
+    assert ([one["run"] for one in cut.json], "raise --limit" in cut.stderr) == ([newest.run], True)
+    assert cli("runs", "--limit=2").stderr == ""
+
+
+@pytest.mark.parametrize("words", ["answer q-1 revise one --file=two", "feedback r-1 bad one --note=two"])
+def test_text_that_is_given_twice_is_refused(words):
+    Path("two").touch()
+    done = cli(*words.split())
+    assert (done.returncode, "give either TEXT or" in done.stderr) == (2, True)
+
+
 @pytest.mark.parametrize(
     ("arguments", "code", "words"),
     [

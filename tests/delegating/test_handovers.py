@@ -61,6 +61,17 @@ def test_the_other_approvals_of_a_step_are_withdrawn_with_the_first(team, later)
     assert [question.proposal["at"] for question in result.questions] == [12, 24, 36]
 
 
+def test_a_pause_that_was_withdrawn_is_asked_again(team, later):
+    agency = team(BUYING.replace("with:", "each: '[1, 0]', when: 1 // item, with:"), tools=TOOLS)
+    Path("price").write_text("10")
+    asked = {question.kind: question.id for question in agency.run(pause_before=["order"]).questions}
+    Path("price").write_text("12")
+    later(3601)
+    result = agency.using(lambda runner: runner.answer(asked["failure"], "retry"))
+    assert sorted(question.kind for question in result.questions) == ["failure", "pause"]
+    assert asked["pause"] not in [question.id for question in result.questions]
+
+
 def test_an_approval_stands_when_the_fresh_data_is_the_same(team, later):
     agency = team(BUYING, tools=TOOLS)
     result = agency.answer(waited(agency, 10, later), "approve")

@@ -12,11 +12,11 @@ from agency_agents.core.usage import NOTHING, Usage
 from agency_agents.core.workbench import FINISHED, Artifact, Call, Flow, Progress, Task
 from agency_agents.definition.agency import MEMORY, Agency, Step
 
-_AT_WORK = frozenset({"running", "reviewing", "revising"})
+AT_WORK = frozenset({"running", "reviewing", "revising"})
 NEXT: dict[str, frozenset[str]] = {
     "created": frozenset({"running"}),
     "ready": frozenset({"running"}),
-    **dict.fromkeys(_AT_WORK, _AT_WORK | {"blocked"} | FINISHED),
+    **dict.fromkeys(AT_WORK, AT_WORK | {"blocked"} | FINISHED),
     "blocked": frozenset({"ready"}),
     **dict.fromkeys(FINISHED, frozenset()),
 }
@@ -199,7 +199,7 @@ class RunState:
         task = self.tasks[event.task]
         if event.state not in NEXT[task.state]:
             raise ValueError(f"task '{task.id}' cannot go from {task.state} to {event.state}")
-        if task.state in _AT_WORK:
+        if task.state in AT_WORK:
             task.worked += self.worked - task.moved
         task.moved = self.worked
         task.state, task.reason, task.started = event.state, event.reason, task.started or event.at

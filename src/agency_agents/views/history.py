@@ -4,13 +4,11 @@ from collections import defaultdict
 from collections.abc import Container, Iterator
 from typing import Any
 
-from agency_agents.core.state import RunState
+from agency_agents.core.state import AT_WORK, RunState
 from agency_agents.core.workbench import Call, Flow, Task
 from agency_agents.errors import UsageError, suggest
 from agency_agents.values import as_text, dumps, plain
 from agency_agents.views.result import spend
-
-AT_WORK = ("running", "reviewing", "revising")
 
 
 def tree(state: RunState) -> list[Task]:

@@ -3,7 +3,6 @@ import click
 from agency_agents.cli.options import json_option
 from agency_agents.cli.output import local_time, out_list, say
 from agency_agents.cli.stores import store_if_any
-from agency_agents.core.events import outcome_of
 from agency_agents.store import listing
 from agency_agents.views.result import labelled, money, spend, stored_result
 
@@ -29,11 +28,10 @@ def command(limit: int, agency: str | None, status: str | None, as_json: bool) -
 
 
 def _cells(row: listing.Row) -> dict[str, str]:
-    outcome = outcome_of(row.status, row.code)
     return {
         "run": row.run,
         "agency": labelled(row.agency, row.twin, row.shadow),
-        "status": row.status if outcome == row.status else f"{row.status} (outcome: {outcome})",
+        "status": row.status if row.outcome == row.status else f"{row.status} (outcome: {row.outcome})",
         "started": local_time(row.started),
         "time": f"{row.seconds:.1f}s",
         "cost": money(spend(row.usage).cost_usd),

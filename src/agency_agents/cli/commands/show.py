@@ -12,7 +12,7 @@ from agency_agents.cli.output import local_time, out, out_json, say, table, writ
 from agency_agents.cli.progress import task_row
 from agency_agents.cli.report import closing_lines, described
 from agency_agents.cli.stores import require_store
-from agency_agents.core.state import RunState
+from agency_agents.core.state import AT_WORK, RunState
 from agency_agents.store.store import Store
 from agency_agents.values import counted, pretty, shorten
 from agency_agents.views import history
@@ -104,7 +104,7 @@ def _data(state: RunState, result: Result, task: str | None) -> dict[str, Any]:
 def _run(state: RunState, result: Result) -> Iterator[str]:
     if state.start.origin:
         yield f"A fork of {state.start.origin}"
-    at_work = () if result.status == "running" else history.AT_WORK
+    at_work = () if result.status == "running" else AT_WORK
     rows = [(len(state.lineage(task)) - 1, task_row(task, state.worked)) for task in history.tree(state)]
     yield table(["stopped" if now in at_work else now, "  " * depth + id, *rest] for depth, (now, id, *rest) in rows)
     checked = self_check(state)
