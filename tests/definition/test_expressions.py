@@ -37,6 +37,7 @@ SCOPE = {
         ("long.id == long.next or long.id > long.next", False),
         ("a.note ~ a.tags ~ skipped ~ a.items | length ~ '~ a'", '["x"]2~ a'),
         ("a['note'] ~ gappy[0].n ~ gappy[2 - 1] ~ gappy[0]['n']", "11"),
+        ("'<' ~ (a.note or skipped) ~ (1 + 2) ~ 2 * (1 + 1) ~ (a.note ~ ')')", "<34)"),
         ("(a.raw ~ a.note is none)[-4:] | lower", "true"),
         ("long.debt", -(2**130)),
         ("a.items | zip(a.tags)", [[1, "x"]]),

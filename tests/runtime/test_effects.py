@@ -399,3 +399,19 @@ def test_outside_input_is_still_outside_when_a_later_run_remembers_it(team):
     agency = team(flow, tools=TOOLS)
     agency.run("a stranger", outside=True)
     assert (kinds(agency.run("ann")), log()) == (["approval"], [])
+
+
+@pytest.mark.parametrize(
+    ("when", "asks"),
+    [
+        ("input.yuan > 100", True),
+        ("100 <= input.yuan", True),
+        ("input.yuan | default(0) > 100", False),
+        ("100 < input.yuan | default(0)", False),
+        ("input.yuan != null and input.yuan > 100", False),
+    ],
+)
+def test_an_amount_that_is_missing_does_not_count_as_a_small_one(team, when, asks):
+    approval = f"[{{by: person, when: '{when}'}}]"
+    flow = f"input: {{yuan: 'integer?'}}\nflow: {{paid: {{tool: pay, with: {{to: ann}}, approval: {approval}}}}}"
+    assert (kinds(team(flow, tools=TOOLS).run()), bool(log())) == (["approval"] * asks, not asks)

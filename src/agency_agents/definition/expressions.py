@@ -36,8 +36,12 @@ _HABIT = regex(r"&&|\|\||[=!]==|<>|\$\{\{|!(?!=)|\b(?:AND|OR|NOT)\b|[“‘（�
 _IS_NULL = regex(rf"{STRING}|([=!]=)\s*(?:null|[Nn]one)\b")
 _TEXT_FILTER = regex(rf"{STRING}|(\|\s*(?:upper|lower|title|capitalize|trim|replace|indent)\b)")
 _SUBSCRIPT = rf"""\[(?:{STRING}|[^][~'"])*\](?:\.\w+)*"""
-_OPERAND = regex(rf"{STRING}|([~|*/%]?)\s*({DOTTED}(?:{_SUBSCRIPT})*)(?=\s*(is\b|[~|*/%(\[.]?))")
-"""A path, with whatever binds to it on each side."""
+_OPERANDS = [
+    regex(rf"{STRING}|([~|*/%]?)\s*({operand})(?=\s*(is\b|[~|*/%(\[.]?))")
+    for operand in (rf"{DOTTED}(?:{_SUBSCRIPT})*", rf"""(?<![\w\]])\((?:{STRING}|[^()'"])*\)""")
+]
+"""A path or a part in brackets, with whatever binds to it on each side."""
+_ORDERED = regex(rf"{STRING}|({DOTTED})\s*[<>]|[<>]=?\s*({DOTTED})(?![\w.\[]|\s*[|(])")
 _CALLED = regex(r"(\|\s*|\bis\s+(?:not\s+)?)(\w+)|(\.)?\b([^\W\d]\w*)\s*\(")
 _FOR_FUNCTION = {
     "len": "x | length", "size": "x | length", "contains": "'word' in x", "includes": "'word' in x",
@@ -177,6 +181,17 @@ def evaluate(expression: str, scope: Mapping[str, Any]) -> Any:
     return _thaw(_run("eval_expr", expression, paths_in(expression), scope))
 
 
+def orders_null(expression: str, scope: Mapping[str, Any]) -> bool:
+    """Whether it asks if a null is greater or less than something, with no test for null beside that."""
+
+    def is_tested(path: str) -> bool:
+        name = re.escape(path)
+        return bool(re.search(rf"{name}\s*(?:[=!]=\s*(?:null|[Nn]one)\b|is\b|and\s+{name})", expression))
+
+    ordered = {path for sides in _ORDERED.findall(expression) for path in sides}.intersection(paths_in(expression))
+    return any(evaluate(path, scope) is None and not is_tested(path) for path in ordered)
+
+
 def render(value: Any, scope: Mapping[str, Any]) -> Any:
     """Fill in the templates anywhere in a value. A lone `{{ path }}` keeps its type."""
     if isinstance(value, dict):
@@ -212,7 +227,9 @@ def _null_aware(code: str) -> str:
     tests = {"==": " is none", "!=": " is not none"}
     code = _IS_NULL.sub(lambda found: tests.get(found[1], found[0]), code)
     code = _TEXT_FILTER.sub(lambda found: f"| string {found[1]}" if found[1] else found[0], code)
-    return _OPERAND.sub(lambda found: f"{found[0]} | string" if _is_concatenated(found) else found[0], code)
+    for operand in _OPERANDS:
+        code = operand.sub(lambda found: f"{found[0]} | string" if _is_concatenated(found) else found[0], code)
+    return code
 
 
 def _is_concatenated(operand: re.Match[str]) -> bool:

@@ -16,7 +16,7 @@ from agency_agents.core.sources import Source
 from agency_agents.core.usage import NOTHING, Usage
 from agency_agents.core.workbench import Flow, Task
 from agency_agents.definition.agency import Agency, ModelSpec, Role, Step
-from agency_agents.definition.expressions import evaluate
+from agency_agents.definition.expressions import evaluate, orders_null
 from agency_agents.runtime.program import Program
 from agency_agents.runtime.run import Run, Skipped
 from agency_agents.runtime.stage import Stage
@@ -110,8 +110,9 @@ class Job:
         return self.attempt.reading.scope | {"output": output, self.step.name: output}
 
     def calls_for(self, when: str | None, output: Any) -> bool:
-        """Whether the `when` of a review or a decider holds for this output."""
-        return not when or bool(evaluate(when, self.scope_with(output)))
+        """Whether the `when` of a review or a decider holds for this output. A missing amount is not a small one."""
+        scope = self.scope_with(output)
+        return not when or bool(evaluate(when, scope)) or orders_null(when, scope)
 
     def now(self) -> float:
         return float(self.record("clock", data=time.time()).data)
