@@ -51,7 +51,7 @@ PAGES = {
     "checks.md": "Check Review",
     "effects.md": "Decider Lease Grant Verify Undo",
     "delegating.md": "Panel Planning",
-    "memory.md": "EmbeddingsSpec",
+    "search.md": "EmbeddingsSpec",
     "server.md": "Schedule Webhook PeriodBudget",
     "twins.md": "Rules Rule",
     "evaluation.md": "Case Answer Expectation Judge",
