@@ -6,8 +6,8 @@ import asyncio
 import copy
 import logging
 import re
-from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Generator, Iterable, Mapping, Sequence
-from contextlib import aclosing, asynccontextmanager, closing
+from collections.abc import AsyncGenerator, Awaitable, Callable, Generator, Iterable, Mapping, Sequence
+from contextlib import aclosing, closing
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic, Self, TypedDict, Unpack, cast
@@ -156,8 +156,8 @@ class Agency(Generic[T]):
         """Its warnings. Raises DefinitionError with every mistake."""
 
         async def warnings() -> list[Problem]:
-            async with self._opened() as here:
-                return (await self._checked(here))[1]
+            async with self:
+                return (await self._checked(self._here))[1]
 
         return wait(warnings)
 
@@ -169,10 +169,7 @@ class Agency(Generic[T]):
 
     async def stream_async(self, input: Any = None, **options: Unpack[RunOptions]) -> AsyncGenerator[Event, None]:
         """As `run_async`, event by event. The last has the Result as its `data`."""
-        async with (
-            self._opened() as here,
-            aclosing(watched(here.runner, lambda: self._run(here, input, options))) as events,
-        ):
+        async with self, aclosing(watched(self._here.runner, lambda: self._run(self._here, input, options))) as events:
             async for event in events:
                 yield event
 
@@ -252,7 +249,14 @@ class Agency(Generic[T]):
         return [question for question in questions if question.run in own]
 
     async def __aenter__(self) -> Self:
-        self._hold()
+        if (loop := asyncio.get_running_loop()) not in self._open:
+            code, runner = self._code, Runner(self._store, model=self._model, say=_LOG.warning)
+            if code:
+                if runner.workers:
+                    _LOG.warning("no worker has an agency that is built in Python, so this process runs it")
+                runner.world.code, runner.workers = code, None
+            self._open[loop] = _Open(runner)
+        self._open[loop].users += 1
         return self
 
     async def __aexit__(self, *_: object) -> None:
@@ -268,24 +272,10 @@ class Agency(Generic[T]):
     def __exit__(self, *_: object) -> None:
         wait(self.__aexit__)
 
-    def _hold(self) -> _Open:
-        if (loop := asyncio.get_running_loop()) not in self._open:
-            code, runner = self._code, Runner(self._store, model=self._model, say=_LOG.warning)
-            if code:
-                if runner.workers:
-                    _LOG.warning("no worker has an agency that is built in Python, so this process runs it")
-                runner.world.code, runner.workers = code, None
-            self._open[loop] = _Open(runner)
-        self._open[loop].users += 1
-        return self._open[loop]
-
-    @asynccontextmanager
-    async def _opened(self) -> AsyncIterator[_Open]:
-        here = self._hold()
-        try:
-            yield here
-        finally:
-            await self.__aexit__()
+    @property
+    def _here(self) -> _Open:
+        """Inside `async with self`."""
+        return self._open[asyncio.get_running_loop()]
 
     @cached_property
     def _definition(self) -> Blueprint | Path:
@@ -333,7 +323,8 @@ class Agency(Generic[T]):
             raise UsageError(error.code, error.cause, fix) from None
 
     async def _follow(self, work: Callable[[_Open], Awaitable[ResultOf[T]]], on_event: OnEvent) -> ResultOf[T]:
-        async with self._opened() as here:
+        async with self:
+            here = self._here
             if on_event is None:
                 return await work(here)
             async with aclosing(watched(here.runner, lambda: work(here))) as events:

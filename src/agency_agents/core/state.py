@@ -167,7 +167,7 @@ class RunState:
         progress = flow.steps.setdefault(event.step, Progress(event))
         progress.round, progress.open = event, True
         progress.rounds += 1
-        progress.unfinished = {id for id in event.tasks if id not in self.tasks}
+        progress.unfinished = sum(id not in self.tasks for id in event.tasks)
         if progress.rounds > 1:
             flow.revised = True
             self._clear_cache()
@@ -210,7 +210,8 @@ class RunState:
             task.output = event.output.value if event.output else None
             task.sources, task.outside, task.ended = event.sources, event.outside, event.at
             task.read, task.code = task.read | event.read, event.code
-            self.flow_of(task).steps[task.card.step].unfinished.discard(task.id)
+            if not task.card.parent:
+                self.flow_of(task).steps[task.card.step].unfinished -= 1
 
     def _call_started(self, event: ev.CallStarted) -> None:
         if event.key in self.calls:

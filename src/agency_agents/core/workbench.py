@@ -80,7 +80,8 @@ class Progress:
     round: ev.StepStarted
     rounds: int = 0
     open: bool = True
-    unfinished: set[str] = field(default_factory=set)
+    unfinished: int = 0
+    """How many of the round's tasks are."""
     versions: list[Artifact] = field(default_factory=list)
     lists: dict[tuple[int, ...], list[Any]] = field(default_factory=dict)
     """A cache: what its `each` came to, by the versions read."""

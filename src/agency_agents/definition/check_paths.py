@@ -175,7 +175,7 @@ class _Scope:
         for path in paths:
             if not path.startswith(FILE) and (fault := self.path_fault(path, use)):
                 yield use.at.problem(use.key, *fault)
-        for left, operator, right in _COMPARISON.findall(code.strip()):
+        for left, operator, right in _COMPARISON.findall(code.strip()) if use.form != "path" else ():
             if fault := self.comparison_fault(left, operator, right):
                 yield use.at.problem(use.key, *fault)
 

@@ -32,7 +32,7 @@ class Scheduler:
         self._expiry = Expiry(run, stage, self._rounds)
         self._held: dict[str, Task] = {}
         """Until what they read has been made again."""
-        self._idle = asyncio.Event()
+        self._idle: asyncio.Future[None] | None = None
         self._winding_down = False
 
     async def work(self) -> None:
@@ -41,14 +41,18 @@ class Scheduler:
         try:
             self._take_up_all()
             self._consider(self.program.order)
-            self._start_queued()
-            await self._idle.wait()
+            await self._until_idle()
         finally:
             self.run.schedulers.remove(self)
             if self._running:
                 self._queue.clear()
                 self.cancel()
-                await self._idle.wait()
+                await self._until_idle()
+
+    def _until_idle(self) -> asyncio.Future[None]:
+        self._idle = asyncio.get_running_loop().create_future()
+        self._start_queued()
+        return self._idle
 
     def wake(self) -> None:
         """An answer has come. One with nothing running is about to return, and its owner looks again."""
@@ -152,10 +156,8 @@ class Scheduler:
             if task.state not in FINISHED and id not in self._running and self._is_fresh(task):
                 self._running[id] = asyncio.create_task(self._perform(task))
                 self._running[id].add_done_callback(partial(self._ended, task))
-        if self._running:
-            self._idle.clear()
-        else:
-            self._idle.set()
+        if not self._running and self._idle and not self._idle.done():
+            self._idle.set_result(None)
 
     async def _perform(self, task: Task) -> None:
         try:

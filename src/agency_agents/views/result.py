@@ -165,7 +165,7 @@ def _partial(state: RunState) -> dict[str, Any]:
         else [state.tasks[id].output for id in progress.round.tasks]
         for name, progress in state.steps.items()
         if name in state.agency.flow
-        if progress.versions or (progress.round.each and len(progress.unfinished) < len(progress.round.tasks))
+        if progress.versions or (progress.round.each and progress.unfinished < len(progress.round.tasks))
     }
 
 
