@@ -46,7 +46,8 @@ def write_agency(folder, case, mode):
     output = {"text": {"type": "string", "maxLength": 60}}
     role = {"tools": list(tools), "routing": mode, "temperature": 0, "output": output, "limits": {"output_tokens": 400}}
     step = {"role": "assistant", "reads": ["input.request"], "on_failure": "fail"}
-    agency = {"input": {"request": "string"}, "tools": tools, "flow": {"answer": step}}
+    models = {"default": {"use": "local:", "profile": {"doubt_calls": False}}}  # the choice alone is measured
+    agency = {"input": {"request": "string"}, "models": models, "tools": tools, "flow": {"answer": step}}
     (folder / "roles").mkdir(parents=True, exist_ok=True)
     (folder / "tools.py").write_text("def never_called():\n    raise AssertionError\n")
     (folder / "roles/assistant.md").write_text(f"---\n{json.dumps(role)}\n---\n{INSTRUCTIONS}")
