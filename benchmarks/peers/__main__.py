@@ -18,7 +18,7 @@ def options():
     add("--envs", type=Path, default=Path.home() / ".cache/agency-agents-peers", help="a missing one is built here")
     add("--scale", type=float, default=1, help="multiplies the number of runs, for a quick look")
     add("--corpora", type=Path, help="for the real row: the folder that has tool-calls/ and qa/")
-    add("--cases", default="0:30", metavar="FROM:TO", help="for the real row: this part of the seeded order")
+    add("--cases", default="0:57", metavar="FROM:TO", help="for the real row: this part of the seeded order")
     given = parser.parse_args()
     if "real" in (given.row or ()) and not given.corpora:
         parser.error("the real row needs --corpora")
