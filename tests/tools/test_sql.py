@@ -81,6 +81,13 @@ def test_mistakes_are_explained(tmp_path, database):
     assert "two columns are named 'id'" in reason(call(tmp_path, database, query=twice))
 
 
+def test_double_quotes_name_a_column_and_are_never_text(tmp_path, database):
+    for query in ('SELECT sum("nme") FROM items', """SELECT id /* it's */ FROM items WHERE "nme" <> 'x'"""):
+        assert "nme" in reason(call(tmp_path, database, query=query))
+    query = """SELECT "a""`b", '"x"' AS t -- "y"\n FROM (SELECT "name" AS "a""`b" FROM "items" WHERE id = $1) s"""
+    assert rows(tmp_path, database, query, 1) == [{'a"`b': "台灯", "t": '"x"'}]
+
+
 CHANGES = [
     "DELETE FROM items",
     "DELETE FROM items RETURNING id",

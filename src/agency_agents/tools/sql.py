@@ -22,6 +22,8 @@ from agency_agents.values import dumps
 
 _PRAGMAS = {"table_info", "table_xinfo", "table_list", "foreign_key_list", "data_version"}
 """Those that only describe. Full-text search needs the last."""
+_QUOTED = re.compile(r"""'[^']*'?|`[^`]*`?|\[[^\]]*\]?|--.*|/\*(?s:.*?)(?:\*/|\Z)|"((?:[^"]|"")*+)"?""")
+"""SQLite's strings, comments and quoted names. The group is what stands in double quotes."""
 _ARGUMENTS = closed(
     {
         "query": {"type": "string", "minLength": 1, "description": "one SELECT statement"},
@@ -122,7 +124,9 @@ class _Query:
                 # To SQLite $1 is a name, and its own ? is a position.
                 named = {str(n): value for n, value in enumerate(self.values, 1)}
                 by_name = re.search(r"\$\d", re.sub("'[^']*'", "", self.text))
-                return self._result(db.execute(self.text, named if by_name else self.values))
+                values = named if by_name else self.values
+                _check_names(db, self.text, values)
+                return self._result(db.execute(self.text, values))
         except (sqlite3.Error, OverflowError) as error:
             name = getattr(error, "sqlite_errorname", "")
             if name == "SQLITE_INTERRUPT":
@@ -168,6 +172,20 @@ class _Query:
                 return {"truncated": True, "rows": rows}
             rows.append(row)
         return {"truncated": False, "rows": rows}
+
+
+def _check_names(db: sqlite3.Connection, query: str, values: Any) -> None:
+    """SQLite reads a misspelt "name" as text, and so gives wrong rows. It never does that with `name`."""
+
+    def backticked(quoted: re.Match[str]) -> str:
+        return quoted[0] if quoted[1] is None else "`" + quoted[1].replace('""', '"').replace("`", "``") + "`"
+
+    strict = _QUOTED.sub(backticked, query)
+    try:
+        db.execute(f"EXPLAIN {strict}", values)
+    except sqlite3.OperationalError as error:  # any other is left for the query itself to report
+        if strict != query and str(error).startswith("no such column"):
+            raise CallError("sql", f"{error}; correct the name, or put text in single quotes", unsent=True) from None
 
 
 def _authorize(action: int, name: str | None, *_: str | None) -> int:
