@@ -17,6 +17,8 @@ def search(team, sites):
     ("rules", "read"),
     [
         ("User-agent: *\nDisallow: /?\nDisallow: /staff/", ["/", "/open"]),
+        ("User-agent: *\nDisallow: /*/pay$", ["/", "/open"]),
+        ("User-agent: *\nDisallow: /\nAllow: /open", ["/", "/open"]),
         ("User-agent: agency-agents\nDisallow: /", ["/"]),
         ("User-agent: *\nDisallow: //[", ["/", "/open", "/staff/pay"]),
     ],

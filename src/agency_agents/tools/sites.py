@@ -3,10 +3,10 @@
 import asyncio
 import re
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from ipaddress import ip_address
-from urllib.robotparser import RobotFileParser
 
 from yarl import URL
 
@@ -68,11 +68,11 @@ async def crawl(client: Client, tool: Tool, start: URL, most: int) -> list[Page]
     deadline = time.monotonic() + tool.timeout / 3
     pages, queue, asked = [await fetched(client, tool, start)], dict[URL, None](), {start}
     home, new = URL(pages[0].url).origin(), pages
-    robots = await _robots(client, tool, home)
+    allowed = await _robots(client, tool, home)
     while True:
         asked |= {URL(page.url) for page in new}
         links = {link: None for page in new for link in page.links if link.origin() == home and not link.query}
-        queue |= {x: None for x in links if not _NO_TEXT.search(x.path) and robots.can_fetch(PRODUCT, str(x))}
+        queue |= {x: None for x in links if not _NO_TEXT.search(x.path) and allowed(x)}
         batch = [link for link in queue if link not in asked][: max(min(_AT_ONCE, most - len(asked)), 0)]
         if not batch or time.monotonic() > deadline:
             return [replace(page, links=[]) for page in pages]
@@ -81,13 +81,14 @@ async def crawl(client: Client, tool: Tool, start: URL, most: int) -> list[Page]
         pages = pages + new
 
 
-async def _robots(client: Client, tool: Tool, home: URL) -> RobotFileParser:
-    (robots := RobotFileParser()).parse([])
+async def _robots(client: Client, tool: Tool, home: URL) -> Callable[[URL], bool]:
+    from protego import Protego
+
+    robots = Protego()
     with suppress(CallError, ValueError):
         text = (await _get(client, tool, home / "robots.txt")).body[:_ROBOTS_BYTES].decode("utf-8-sig", "replace")
-        # No link with a query is followed anyway, and the parser would take `Disallow: /?` for the whole site.
-        robots.parse(line for line in text.splitlines() if "?" not in line.partition("#")[0])
-    return robots
+        robots = Protego.parse(text)
+    return lambda url: robots.can_fetch(str(url), PRODUCT)
 
 
 async def _get(client: Client, tool: Tool, url: URL) -> Response:

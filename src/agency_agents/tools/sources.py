@@ -16,7 +16,7 @@ from agency_agents.errors import CallError
 from agency_agents.threads import in_thread
 from agency_agents.tools import documents, knowledge, sites, web_fetch, web_search
 from agency_agents.tools.addresses import Domains
-from agency_agents.tools.base import TAKES_QUERY, TEXT, Caller, Kind, Setting, Signature
+from agency_agents.tools.base import TAKES_QUERY, TEXT, Caller, Kind, Setting, Signature, need
 from agency_agents.tools.index import Hit, Index, Passage
 from agency_agents.tools.network import Client
 
@@ -91,6 +91,7 @@ class SourcesSearch(Kind[Options]):
 
     async def _of_site(self, url: URL, caller: Caller) -> list[sites.Page]:
         web_fetch.need_readers(self.tool.use)
+        need("protego", "web", self.tool.use)
         tool, key = replace(caller.tool, auth=None), (caller.epoch or caller.operation, url)
         # Only the person at this machine may point a run at this machine.
         if sites.is_loopback(url) and url in sites.addresses_in(caller.typed) and not tool.allowed_domains:
