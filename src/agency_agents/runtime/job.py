@@ -111,8 +111,10 @@ class Job:
 
     def calls_for(self, when: str | None, output: Any) -> bool:
         """Whether the `when` of a review or a decider holds for this output. A missing amount is not a small one."""
+        if not when:
+            return True
         scope = self.scope_with(output)
-        return not when or bool(evaluate(when, scope)) or orders_null(when, scope)
+        return bool(evaluate(when, scope)) or orders_null(when, scope)
 
     def now(self) -> float:
         return float(self.record("clock", data=time.time()).data)

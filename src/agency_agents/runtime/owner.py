@@ -26,7 +26,7 @@ from agency_agents.runtime.tasks import approvals, steps
 from agency_agents.runtime.twins import Faults
 from agency_agents.runtime.world import World
 from agency_agents.store.store import Store, Tail, located
-from agency_agents.views.result import Result, result_of
+from agency_agents.views.result import Result, result_of, stored_result
 
 _MANY_RUNS, _GC_THRESHOLD = 100, 100_000
 _POLL_SECONDS = 0.1
@@ -111,8 +111,7 @@ class Owner:
             seconds = _STOP_SECONDS
 
     def result(self, run: str) -> Result:
-        owned = self.store.is_owned(run)  # first: a run that ends in between is then seen as ended
-        return result_of(self.store.state(run), owned)
+        return stored_result(self.store, run)[1]
 
     async def _begin(self, agency: Agency, input: Input, options: Options) -> Driver:
         budget, start = options.get("budget"), first_event(agency, input, options)

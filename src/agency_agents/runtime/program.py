@@ -1,6 +1,6 @@
 """What can be worked out once for an agency, and shared by all its runs."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from functools import cached_property
 from graphlib import TopologicalSorter
 from typing import Any
@@ -103,12 +103,16 @@ class Program:
                 found.update(self.needs[name].all)
         return found
 
+    def downstream_from(self, steps: Iterable[str]) -> set[str]:
+        """Those, and every step that needs one of them, directly or not."""
+        found = set(steps)
+        for name in self.order:
+            if name in found:
+                found.update(self.readers[name])
+        return found
+
     @cached_property
     def after_a_role(self) -> set[str]:
         """The steps whose reads a model can have shaped."""
-        found = set(self.recalls)
-        for name in self.order:
-            step = self.agency.flow[name]
-            if name in found or step.role or step.panel or step.agency:
-                found.update(self.readers[name])
-        return found
+        by_models = (name for name, step in self.agency.flow.items() if step.role or step.panel or step.agency)
+        return self.downstream_from([*self.recalls, *(reader for name in by_models for reader in self.readers[name])])

@@ -52,8 +52,8 @@ class Offers:
     def all(self, from_step: str | None, edited: set[str]) -> dict[str, list[Offer]]:
         """Where a person has said where to begin, all that does not follow from there is kept as it was."""
         program, found = self._program, dict[str, list[Offer]]()
-        again = self._after({from_step} if from_step else set())
-        pinned = program.agency.flow.keys() - self._after(edited) if from_step or edited else set()
+        again = program.downstream_from({from_step} if from_step else set())
+        pinned = program.agency.flow.keys() - program.downstream_from(edited) if from_step or edited else set()
         paths = {name: {*_paths_read(program.agency, step, self._input)} for name, step in program.agency.flow.items()}
         changed = {path: _last_change(path) for path in set().union(*paths.values())}
         for id, read in self._first_read.items():
@@ -67,14 +67,6 @@ class Offers:
             if (done and same) or (name in pinned and (done or (given_up and task.code))):
                 with suppress(ExpressionError):
                     found.setdefault(self._inputs(task, read), []).append(offer)
-        return found
-
-    def _after(self, steps: set[str]) -> set[str]:
-        """Those, and every step that needs one of them."""
-        found = set(steps)
-        for name in self._program.order:
-            if name in found:
-                found.update(self._program.readers[name])
         return found
 
     def _fits(self, task: Task) -> bool:

@@ -180,11 +180,12 @@ def _check_names(db: sqlite3.Connection, query: str, values: Any) -> None:
     def backticked(quoted: re.Match[str]) -> str:
         return quoted[0] if quoted[1] is None else "`" + quoted[1].replace('""', '"').replace("`", "``") + "`"
 
-    strict = _QUOTED.sub(backticked, query)
+    if (strict := _QUOTED.sub(backticked, query)) == query:
+        return
     try:
         db.execute(f"EXPLAIN {strict}", values)
     except sqlite3.OperationalError as error:  # any other is left for the query itself to report
-        if strict != query and str(error).startswith("no such column"):
+        if str(error).startswith("no such column"):
             raise CallError("sql", f"{error}; correct the name, or put text in single quotes", unsent=True) from None
 
 
